@@ -1,0 +1,38 @@
+"""Additive white Gaussian noise."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgamp.channels.base import Channel
+from torchgamp.numerics import abs2, floored
+from torchgamp.parameters import Domain, Estimator, Params, Role, slot
+
+NOISE_VAR = Role("noise_var", Domain.NON_NEGATIVE, power=2, of_measurements=True)
+
+
+class AWGN(Channel):
+    """y = z + e, where E|e|² = var."""
+
+    def __init__(self, var: Any = None) -> None:
+        super().__init__()
+        self.var = slot(NOISE_VAR, var)
+
+    def start(self, params: Params, energy: Tensor) -> Params:
+        return {"noise_var": 0.01 * energy} | params
+
+    def forward(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> tuple[Tensor, Tensor]:
+        u = floored(v + params["noise_var"]).reciprocal()
+        return (y - o) * u, u
+
+    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: Estimator) -> Params:
+        if "noise_var" not in em:
+            return {}
+        residual = abs2(y - o)
+        if v.shape[-1] == 1:  # the point to which EM would creep has a closed form
+            return {"noise_var": floored(em.average("noise_var", residual) - v)}
+        # Scoring: the same form, with each residual weighted by how well it shows the noise.
+        total = floored(v + params["noise_var"])
+        trust = torch.square(total.amin(-1, keepdim=True) / total)
+        return {"noise_var": floored(em.average("noise_var", trust * (residual - v), trust))}

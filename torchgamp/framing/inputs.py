@@ -1,0 +1,56 @@
+"""Checking y against A."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgamp.operators import Operator
+from torchgamp.tensors import as_tensor, require_finite, working_dtype
+
+
+def measurements(y: Any, operator: Operator) -> tuple[Tensor, tuple[int, ...]]:
+    """y as (batch, m) in the working precision, and the shape that the batch had."""
+    anchor = operator.anchor()
+    tensor = as_tensor(y, "y")
+    if anchor is not None and anchor.device != tensor.device:
+        raise ValueError(
+            f"y is on {tensor.device} but A is on {anchor.device}; "
+            "make both tensors on one device, with .to(device)"
+        )
+    require_finite(tensor, "y")
+    batch = _batch_shape(tuple(tensor.shape), operator)
+    tensor = tensor.to(working_dtype(tensor.dtype, None if anchor is None else anchor.dtype))
+    tensor = tensor.expand(*batch, *operator.out_shape)
+    return tensor.reshape(math.prod(batch), operator.m), batch
+
+
+def _batch_shape(shape: tuple[int, ...], operator: Operator) -> tuple[int, ...]:
+    out = operator.out_shape
+    if shape[-len(out) :] != out:
+        wanted = ", ".join(map(str, out))
+        raise ValueError(
+            f"y has shape {shape}, but A maps {operator.in_shape} to {out}, "
+            f"so y must be (..., {wanted}); {_hint(shape, operator)}"
+        )
+    batch = shape[: -len(out)]
+    if not operator.batch_shape:
+        return batch
+    try:
+        return tuple(torch.broadcast_shapes(batch, operator.batch_shape))
+    except RuntimeError:
+        raise ValueError(
+            f"y is a batch of shape {batch}, but A is a batch of shape {operator.batch_shape}; "
+            "give one A for each signal, or one for all"
+        ) from None
+
+
+def _hint(shape: tuple[int, ...], operator: Operator) -> str:
+    if shape == (operator.m, 1):
+        return "it looks like a column vector, so pass y[:, 0]"
+    if len(shape) == 2 and shape[0] == operator.m:
+        return "signals go in rows, so transpose it: y.T"
+    if shape[-1:] == (operator.n,):
+        return "if A is stored as (n, m), transpose it: A.T"
+    return "check that y was measured with this A and that the order is y, A"

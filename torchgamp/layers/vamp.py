@@ -1,0 +1,126 @@
+"""Vector AMP (Rangan, Schniter and Fletcher), and its generalisation to any channel."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchgamp.channels import AWGN
+from torchgamp.layers.base import Layer, Problem, State, corrected
+from torchgamp.layers.linear import LinearStep, Rotated, entry_step, rotate, uniform_step
+from torchgamp.numerics import blend, floored, row_mean
+from torchgamp.operators.spectrum import Spectrum, can_decompose, decomposed, spectrum
+from torchgamp.parameters import Params
+
+# A denoiser can return more variance than it was given; a message cannot say so.
+_MAX_SLOPE = 0.99
+
+
+class VAMPMemory(NamedTuple):
+    """The prior's belief about x, for normalised columns, and the linear step's about z."""
+
+    mean: Tensor  # (batch, n)
+    var: Tensor  # (batch, 1 or n)
+    o: Tensor | None = None  # (batch, m); the AWGN channel needs neither
+    v: Tensor | None = None  # (batch, 1)
+
+
+class Factors(NamedTuple):
+    spectrum: Spectrum
+    data: Rotated | None  # None if the channel makes new pseudo-measurements each iteration
+
+
+class VAMPLayer(Layer):
+    """One iteration of VAMP: a linear MMSE step, then the prior's denoiser, with EM.
+
+    variance="entry" gives each entry its own variance. That is exact about correlated columns
+    and costs a Cholesky factorisation for each signal in each iteration.
+    """
+
+    name = "vamp"
+
+    def prepare(self, problem: Problem, owner: Any = None) -> Problem:
+        operator = problem.operator
+        if self.variance == "entry" and not can_decompose(operator):
+            raise ValueError(
+                f"variance='entry' makes VAMP factorise A, and {operator.m}×{operator.n} is too "
+                "large for that; use variance='uniform'"
+            )
+        find = decomposed if self.variance == "entry" else spectrum
+        found = find(operator, problem.energy, owner)
+        white = isinstance(self.channel, AWGN) and not problem.em.is_pooled("noise_var")
+        return problem._replace(prepared=Factors(found, rotate(problem.y, found) if white else None))
+
+    def _first_memory(self, state: State, problem: Problem, warm: bool) -> VAMPMemory:
+        found, data = problem.prepared
+        mean, var = state.x, state.x_var
+        if found.scale is not None:
+            mean, var = mean * found.scale, var * found.scale.square()
+        uniform = floored(row_mean(var))
+        memory = VAMPMemory(mean, uniform if self.variance == "uniform" else floored(var))
+        if data is not None and state.params["noise_var"].shape[-1] == 1:
+            return memory
+        gain = (found.gains * found.counts).sum(-1, keepdim=True) / _measurements(found)
+        return memory._replace(o=problem.operator.matvec(state.x), v=uniform * gain)
+
+    def _iterate(self, state: State, problem: Problem) -> State:
+        memory, params, scale = state.memory, state.params, problem.prepared.spectrum.scale
+        if memory.o is None:
+            tune = "noise_var" in problem.em
+            linear = self._linear(memory, problem, problem.prepared.data, params["noise_var"], tune)
+            params = params | {"noise_var": linear.noise} if tune else params
+        else:
+            linear, memory, params = self._through_channel(memory, params, problem)
+
+        r, r_var = linear.r, corrected(linear.r_var, "inflation", params)
+        if "step" in params:
+            r = memory.mean + params["step"] * (r - memory.mean)
+        if scale is not None:
+            r, r_var = r / scale, r_var / scale.square()
+        posterior, params = self._denoise(r, r_var, params, problem)
+
+        # Take out of the posterior what the linear step put in: the Onsager correction.
+        slope = posterior.var / r_var
+        slope = (row_mean(slope) if self.variance == "uniform" else slope).clamp(max=_MAX_SLOPE)
+        odds = slope / (1 - slope)
+        mean = torch.addcmul(posterior.mean, posterior.mean - r, odds)
+        damping = params.get("damping")
+        memory = memory._replace(
+            mean=blend(memory.mean, mean if scale is None else mean * scale, damping),
+            var=blend(memory.var, floored(odds * linear.r_var), damping),
+        )
+        return State(posterior.mean, posterior.var, posterior.support, r, r_var, params, memory)
+
+    def _linear(
+        self, memory: VAMPMemory, problem: Problem, data: Rotated, noise: Tensor, tune: bool
+    ) -> LinearStep:
+        step = uniform_step if self.variance == "uniform" else entry_step
+        # Below the rounding error of y, the residual would show noise that is not there.
+        noise = torch.maximum(noise, torch.finfo(noise.dtype).eps ** 2 * problem.energy)
+        return step(problem.prepared.spectrum, data, memory.mean, memory.var, noise, tune)
+
+    def _through_channel(
+        self, memory: Any, params: Params, problem: Problem
+    ) -> tuple[LinearStep, VAMPMemory, Params]:
+        """Replace y by the AWGN measurements that would say the same about z, and use those."""
+        found = problem.prepared.spectrum
+        o, v, count = memory.o, memory.v, _measurements(found)
+        params = params | self.channel.update(problem.y, o, v, params, problem.em)
+        q, u = self.channel(problem.y, o, v, params)
+        learned = ((u * found.measured).sum(-1, keepdim=True) * v / count).clamp(1e-4, 1 - 1e-6)
+        y, noise = (o + q * (v / learned)) * found.measured, v * (1 - learned) / learned
+        data = rotate(y, found)
+        linear = self._linear(memory, problem, data, noise, tune=False)
+
+        left = linear.noise * linear.whitened  # y less the estimate of z
+        if found.basis is not None:
+            left = y + found.basis.rmatvec(left - data.y)
+        unfitted = (1 - linear.fitted / count).clamp(min=1e-5)
+        damping = params.get("damping")
+        o = blend(o, y - left / unfitted, damping)
+        v = blend(v, floored(linear.noise * linear.fitted / (count * unfitted)), damping)
+        return linear, memory._replace(o=o, v=v), params
+
+
+def _measurements(found: Spectrum) -> Tensor:
+    return found.measured.sum(-1, keepdim=True)

@@ -1,0 +1,61 @@
+"""A matrix held in full."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgamp.numerics import abs2
+from torchgamp.operators.base import Operator
+from torchgamp.operators.derived import stack_parts
+from torchgamp.operators.products import multiply
+from torchgamp.tensors import Stored, as_tensor, match_precision
+
+_BLOCK_ENTRIES = 2**19  # a block of squares that stays in cache
+
+
+class Dense(Operator):
+    """An (m, n) matrix, or (..., m, n) for one matrix per signal."""
+
+    def __init__(self, matrix: Any) -> None:
+        matrix = as_tensor(matrix, "A")
+        if matrix.ndim < 2 or 0 in matrix.shape[-2:]:
+            raise ValueError(
+                f"A has shape {tuple(matrix.shape)}, but must be (m, n) or (..., m, n) with at "
+                "least one row and one column"
+            )
+        super().__init__(matrix.shape[-1:], matrix.shape[-2:-1])
+        self.batch_shape, self.is_complex = tuple(matrix.shape[:-2]), matrix.is_complex()
+        self.matrix = Stored(matrix)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return multiply(x, match_precision(self.matrix(), x))
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return multiply(y, match_precision(self.matrix(), y), adjoint=True)
+
+    matvec, rmatvec = forward, adjoint
+
+    def squared_norm(self, like: Tensor) -> Tensor:
+        rows = torch.linalg.vector_norm(self.to_matrix(like), dim=-1)
+        return rows.square().sum(-1).reshape(-1, 1)
+
+    def column_gains(self, like: Tensor) -> Tensor:
+        blocks = self.to_matrix(like).split(max(1, _BLOCK_ENTRIES // self.n), -2)
+        return torch.stack([abs2(block).sum(-2) for block in blocks]).sum(0).reshape(-1, self.n)
+
+    def squared(self) -> Operator:
+        return Dense(abs2(self.matrix()))
+
+    def to_matrix(self, like: Tensor) -> Tensor:
+        matrix = match_precision(self.matrix(), like)
+        return matrix.flatten(0, -3) if self.batch_shape else matrix
+
+    def select(self, rows: Tensor) -> Operator:
+        return Dense(self.matrix().flatten(0, -3)[rows]) if self.batch_shape else self
+
+    def scaled(self, factor: Tensor) -> Operator:
+        return Dense(self.matrix() * factor.reshape(*self.batch_shape, 1, 1))
+
+    def stacked(self) -> Operator:
+        return Dense(stack_parts(self.matrix(), -2))

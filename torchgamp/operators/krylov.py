@@ -1,0 +1,50 @@
+"""Working with AAᴴ through products alone, for operators too large to decompose."""
+
+import torch
+from torch import Tensor
+
+from torchgamp.numerics import floored, probes, sum_abs2
+from torchgamp.operators.base import Operator
+
+
+def gram_quadrature(operator: Operator, like: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """Nodes and counts, (batch, k), with Σ counts·f(nodes) ≈ trace f(AAᴴ), by Lanczos.
+
+    k is below `steps` only if AAᴴ has just k distinct eigenvalues.
+    """
+    vector = operator.for_each_map(probes(1, operator.m, like))[0] / operator.m**0.5
+    previous, length = torch.zeros_like(vector), torch.zeros_like(vector[:, :1])
+    diagonal, lengths = [], []
+    for _ in range(steps):
+        back = operator.rmatvec(vector)
+        diagonal.append(sum_abs2(back))
+        following = operator.matvec(back) - diagonal[-1] * vector - length * previous
+        length = sum_abs2(following).sqrt()
+        lengths.append(length)
+        if (length <= torch.finfo(length.dtype).eps ** 0.5 * diagonal[0]).all():
+            break
+        previous, vector = vector, following / floored(length)
+    tridiagonal = torch.cat(diagonal, -1).diag_embed()
+    tridiagonal = tridiagonal + torch.cat(lengths, -1)[:, :-1].diag_embed(-1)
+    nodes, vectors = torch.linalg.eigh(tridiagonal.double())
+    counts = operator.m * vectors[:, 0].square()
+    return nodes.clamp(min=0).to(like.dtype), counts.to(like.dtype)
+
+
+def solve_gram(operator: Operator, b: Tensor, gain: Tensor, shift: Tensor, steps: int) -> Tensor:
+    """(gain·AAᴴ + shift·I)⁻¹b for each row of b (batch, m), by conjugate gradients."""
+    # Unit-sized right-hand sides and systems let one floor guard every division.
+    size = floored(sum_abs2(b)).sqrt().detach()
+    total = gain + shift
+    gain, shift = gain / total, shift / total
+    residual = direction = b / size
+    solution, energy = torch.zeros_like(b), sum_abs2(residual)
+    for step in range(steps):
+        back = operator.rmatvec(direction)
+        length = energy / floored(gain * sum_abs2(back) + shift * sum_abs2(direction))
+        solution = solution + length * direction
+        if step + 1 < steps:
+            residual = residual - length * (gain * operator.matvec(back) + shift * direction)
+            energy, before = sum_abs2(residual), energy
+            direction = residual + energy / floored(before) * direction
+    return solution * (size / total)

@@ -1,0 +1,138 @@
+"""A in the form that VAMP needs: orthogonal rows, or else a description of AAᴴ."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from torchgamp.numerics import abs2, probes, sum_abs2
+from torchgamp.operators.base import Operator
+from torchgamp.operators.dense import Dense
+from torchgamp.operators.krylov import gram_quadrature
+from torchgamp.tensors import can_inspect, working_dtype
+
+_MAX_SIDE, _MAX_ENTRIES = 4096, 2**26  # of a matrix that is decomposed
+_MAX_FORMED_ENTRIES = 2**23  # of a matrix-free operator that is turned into one
+_CG_STEPS = 24
+_FEW_EIGENVALUES = 4  # with so few, conjugate gradients are exact and beat a dense product
+
+_cache = WeakIdKeyDictionary()
+
+
+class Spectrum(NamedTuple):
+    """`rows` = `basis`·A/`scale`. Tensors have a leading dimension of 1 or the batch."""
+
+    rows: Operator
+    gains: Tensor  # (·, k) eigenvalues of rows·rowsᴴ; its diagonal if `cg_steps` is 0
+    counts: Tensor  # (·, k) how many eigenvalues each gain stands for; 0 for an empty row
+    measured: Tensor  # (·, m) 1 where the row of A is not zero
+    basis: Operator | None = None  # orthonormal rows that rotate the measurements
+    scale: Tensor | None = None  # (·, n) column norms
+    cg_steps: int = 0
+    # `basis` is a constant, so a change in A would make the rows non-orthogonal.
+    tracks_gradient: bool = False
+
+
+def can_decompose(operator: Operator) -> bool:
+    """Whether a full decomposition is affordable."""
+    limit = _MAX_ENTRIES if isinstance(operator, Dense) else _MAX_FORMED_ENTRIES
+    return min(operator.m, operator.n) <= _MAX_SIDE and operator.m * operator.n <= limit
+
+
+def spectrum(operator: Operator, like: Tensor, owner: Any = None) -> Spectrum:
+    """The cheapest adequate `Spectrum`. Costly parts are kept for as long as `owner` lives."""
+    gains = operator.row_gains(like)
+    if gains is None and isinstance(operator, Dense):
+        gains = _gains_if_orthogonal(operator, like)
+    if gains is not None:
+        measured = (gains > 0).to(like.dtype)
+        return Spectrum(operator, gains, measured, measured)
+    if not (isinstance(operator, Dense) and can_decompose(operator)):
+        nodes, counts = _remembered(owner, _quadrature, operator, like)
+        if nodes.shape[-1] <= _FEW_EIGENVALUES or not can_decompose(operator):
+            measured = like.new_ones(1, operator.m)
+            return Spectrum(operator, nodes, counts, measured, cg_steps=nodes.shape[-1])
+    return decomposed(operator, like, owner)
+
+
+def decomposed(operator: Operator, like: Tensor, owner: Any = None) -> Spectrum:
+    """A `Spectrum` whose rows are a dense matrix, with the columns of A normalised."""
+    tracks_gradient = operator.needs_grad()
+    if tracks_gradient:
+        factors = _factorise(operator, like)
+    else:
+        factors = _remembered(owner, _factorise, operator, like)
+    rows, basis, gains, measured, scale = factors
+    counts = (gains > 0).to(like.dtype)
+    return Spectrum(Dense(rows), gains, counts, measured, Dense(basis), scale, 0, tracks_gradient)
+
+
+def _factorise(operator: Operator, like: Tensor) -> tuple[Tensor, ...]:
+    """Rotate by the eigenvectors of AAᴴ in float64, which takes a third of an SVD's time."""
+    given = operator.to_matrix(like)
+    matrix = given.to(working_dtype(given.dtype, torch.float64))
+    squares = abs2(matrix)
+    columns = squares.sum(-2, keepdim=True)
+    # An empty column gets a tiny scale, so that its entry is seen through enormous noise.
+    scale = torch.maximum(columns, 1e-12 * columns.amax(-1, keepdim=True)).sqrt()
+    matrix = matrix / scale
+    constant, frame = matrix.detach(), None
+    if operator.m > operator.n and not matrix.requires_grad:
+        frame, constant = torch.linalg.qr(constant)
+    values, vectors = torch.linalg.eigh(constant @ constant.mH)
+    basis = (vectors if frame is None else frame @ vectors).mH.resolve_conj()
+    # Directions that rounding could have made count as outside the range of A.
+    noise = max(1e-14, 4 * torch.finfo(like.dtype).eps ** 2)
+    live = values > noise * values[..., -1:]
+    rows = basis @ matrix
+    gains = abs2(rows).sum(-1) * live
+    if not matrix.requires_grad:
+        rows = rows * live[..., None]
+    vectors = (gains, squares.sum(-1) > 0, scale.squeeze(-2))
+    return (
+        rows.to(given.dtype).contiguous(),
+        basis.to(given.dtype).contiguous(),
+        *[vector.reshape(-1, vector.shape[-1]).to(like.dtype) for vector in vectors],
+    )
+
+
+@torch.no_grad()
+def _quadrature(operator: Operator, like: Tensor) -> tuple[Tensor, ...]:
+    return gram_quadrature(operator, like, _CG_STEPS)
+
+
+def _gains_if_orthogonal(operator: Dense, like: Tensor) -> Tensor | None:
+    """The squared row norms, if a probe finds the rows orthogonal and the columns are even."""
+    if operator.m > operator.n or operator.needs_grad() or not can_inspect(like):
+        return None
+    matrix = operator.to_matrix(like)
+    gains = torch.linalg.vector_norm(matrix, dim=-1).square().reshape(-1, operator.m)
+    probe = operator.for_each_map(probes(2, operator.m, like))
+    error = sum_abs2(operator.matvec(operator.rmatvec(probe)) - gains * probe)
+    if (error > (30 * torch.finfo(like.dtype).eps) ** 2 * sum_abs2(gains)).any():
+        return None
+    low, high = operator.column_gains(like).aminmax()
+    return gains if high < 4 * low else None
+
+
+def _remembered(
+    owner: Any,
+    compute: Callable[[Operator, Tensor], tuple[Tensor, ...]],
+    operator: Operator,
+    like: Tensor,
+) -> tuple[Tensor, ...]:
+    """`compute(operator, like)`, reused while A still gives the same answer to a probe."""
+    if owner is None or not can_inspect(like):
+        return compute(operator, like)
+    # Inference tensors, as made in Lightning's validation, would break a later backward pass.
+    with torch.inference_mode(False), torch.no_grad():
+        ramp = torch.linspace(1, math.e, operator.n, dtype=like.dtype, device=like.device)
+        answer = operator.matvec(operator.for_each_map(ramp * probes(1, operator.n, like)))
+        entries = _cache.setdefault(owner, {})
+        key = (compute, answer.shape, answer.dtype, answer.device)
+        if key not in entries or not torch.equal(entries[key][0], answer):
+            entries[key] = answer, compute(operator, like)
+        return entries[key][1]

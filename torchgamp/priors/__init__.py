@@ -1,0 +1,18 @@
+"""Priors: what is known about x before it is measured."""
+
+from torchgamp.priors.base import Posterior, Prior
+from torchgamp.priors.gaussian import Gaussian
+from torchgamp.priors.laplace import Laplace
+from torchgamp.priors.slab import Slab, SlabPosterior
+from torchgamp.priors.spike_slab import BernoulliGauss, SpikeSlab
+
+__all__ = [
+    "BernoulliGauss",
+    "Gaussian",
+    "Laplace",
+    "Posterior",
+    "Prior",
+    "Slab",
+    "SlabPosterior",
+    "SpikeSlab",
+]

@@ -1,0 +1,99 @@
+"""Running a plan: each attempt takes the signals that earlier ones left unsettled."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchgamp.framing import Posed
+from torchgamp.layers import LAYERS, Layer, State
+from torchgamp.result import Estimate, Result, Status
+from torchgamp.solver.iterate import Outcome, iterate
+from torchgamp.solver.observers import Watcher
+from torchgamp.solver.plan import Attempt
+from torchgamp.solver.warm import Guess
+from torchgamp.tensors import map_tensors, select_signals
+
+
+class Ladder:
+    """The best outcome for each signal over a series of attempts."""
+
+    def __init__(
+        self, layer: Layer, posed: Posed, guess: Guess | None, owner: Any, watcher: Watcher
+    ) -> None:
+        self.layer, self.posed, self.guess = layer, posed, guess
+        self.owner, self.watcher = owner, watcher
+        problem = posed.problem
+        shape = (len(problem.y), problem.operator.n)
+        nothing = problem.energy.new_zeros(1, 1).expand(shape)
+        variance = problem.signal_energy.expand(shape)
+        blank = Estimate(problem.y.new_zeros(1, 1).expand(shape), variance, nothing, posed.params)
+        watcher.begin(blank)
+        self.outcome = Outcome.unstarted(blank)
+        self.unsettled = np.ones(shape[0], dtype=bool)
+        self.names = np.full(shape[0], "", dtype=object)
+
+    def climb(self, plan: Iterable[Attempt], max_iter: int, tol: float) -> None:
+        for attempt in plan if self.unsettled.any() else ():
+            chosen = self.unsettled & (True if attempt.eligible is None else attempt.eligible)
+            if not chosen.any():
+                continue
+            positions = np.flatnonzero(chosen | self.posed.problem.em.couples_signals)
+            self._merge(positions, self._run(attempt, positions, max_iter, tol), attempt)
+            if not self.unsettled.any():
+                return
+
+    def result(self) -> Result:
+        """Call outside inference mode, so that the tensors are ordinary ones."""
+        frame, outcome = self.posed.frame, self.outcome
+
+        def for_user(estimate: Estimate) -> Estimate:
+            params = {name: estimate.params[name] for name in frame.roles}
+            estimate = frame.outward(estimate._replace(params=params))
+            return map_tensors(lambda t: t.clone() if t.is_inference() else t, estimate)
+
+        status, iterations = (
+            torch.from_numpy(array).to(frame.x_unit.device).reshape(frame.batch)
+            for array in (outcome.status, outcome.iterations)
+        )
+        history = self.watcher.finish()
+        return Result(
+            *for_user(outcome.estimate),
+            status,
+            iterations,
+            self.names.reshape(frame.batch).tolist(),
+            None if history is None else for_user(history),
+        )
+
+    def _run(self, attempt: Attempt, positions: np.ndarray, max_iter: int, tol: float) -> Outcome:
+        problem, params, guess = self.posed.problem, self.posed.params, self.guess
+        if len(positions) < len(self.unsettled):
+            rows = torch.from_numpy(positions).to(problem.y.device)
+            problem, params = select_signals(problem, rows), select_signals(params, rows)
+            guess = select_signals(guess, rows)
+        if attempt.damping is not None:
+            params = {"damping": problem.energy.new_full((1, 1), attempt.damping)} | params
+        layer = self.layer
+        if (layer.name, layer.variance) != (attempt.algorithm, attempt.variance):
+            layer = LAYERS[attempt.algorithm](layer.prior, layer.channel, variance=attempt.variance)
+
+        def observe(running: np.ndarray, state: State) -> None:
+            self.watcher.see(positions[running], state)
+
+        problem = layer.prepare(problem, self.owner)
+        state = layer.start(problem, params, guess)
+        return iterate(layer, state, problem, max_iter, tol, attempt.patience, observe)
+
+    def _merge(self, positions: np.ndarray, new: Outcome, attempt: Attempt) -> None:
+        old = self.outcome
+        # A run that never settled knows its error less well, so it must promise clearly more.
+        doubt = [np.where(o.status == Status.CONVERGED, 1, 10) * o.nmse for o in (old, new)]
+        better = doubt[1] <= doubt[0][positions]
+        old.keep(positions, new.estimate, better)
+        old.status[positions[better]] = new.status[better]
+        old.nmse[positions[better]] = new.nmse[better]
+        old.iterations[positions] += new.iterations
+        self.names[positions[better]] = attempt.algorithm
+        settled = (new.status == Status.CONVERGED) & (new.nmse <= attempt.accepts_nmse)
+        self.unsettled[positions] = ~settled

@@ -1,0 +1,47 @@
+"""Deciding, on the host and for each signal, whether a run should go on."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchgamp.layers import State
+from torchgamp.numerics import sum_abs2
+
+_GOOD_FIT = 10**-1.5  # expected NMSE
+_PLATEAU_TIGHTENING = 1e-2
+_BLOW_UP = 1e4
+
+
+class Progress(NamedTuple):
+    """Sums over the entries of each signal, as (batch,) arrays."""
+
+    step: np.ndarray  # ‖x − previous x‖²
+    variance: np.ndarray  # Σ x_var
+    energy: np.ndarray  # ‖x‖²
+
+    @classmethod
+    def measure(cls, state: State, previous_x: Tensor) -> "Progress":
+        x = state.x.detach()
+        sums = [sum_abs2(x - previous_x), state.x_var.sum(-1, keepdim=True), sum_abs2(x)]
+        return cls(*torch.cat(sums, -1).numpy(force=True).astype(np.float64).T)
+
+    @property
+    def error(self) -> np.ndarray:
+        """The expected squared error. An estimate that still moves cannot be trusted further."""
+        return self.variance + self.step
+
+    def has_converged(self, tol: float, eps: float) -> np.ndarray:
+        """Whether the last step is negligible beside the error that remains, or is rounding.
+
+        Near a phase transition a run crawls along a plateau before it finds the signal, so a
+        poor fit must meet a tighter tolerance.
+        """
+        poor = self.variance > _GOOD_FIT * self.energy
+        limit = np.where(poor, tol * _PLATEAU_TIGHTENING, tol) * self.variance
+        return self.step <= limit + max(8 * eps, 1e-13) ** 2 * self.energy
+
+    def has_diverged(self, scale: np.ndarray) -> np.ndarray:
+        """Whether the error is NaN or dwarfs `scale`, the error of the first iteration."""
+        return ~(self.error <= _BLOW_UP * scale)
