@@ -1,6 +1,5 @@
 """Scalar mathematics that stays accurate, with finite gradients, at the edges."""
 
-import functools
 import math
 
 import torch
@@ -40,7 +39,7 @@ def tiny(x: Tensor) -> float:
 
 def floored(x: Tensor) -> Tensor:
     """`x`, kept far enough above zero to divide by."""
-    return x.clamp(min=tiny(x))
+    return x.clamp_min(tiny(x))
 
 
 def blend(old: Tensor, new: Tensor, share: Tensor | None) -> Tensor:
@@ -99,12 +98,8 @@ def l1_minimax(delta: float) -> tuple[float, float]:
 
 
 def probes(count: int, size: int, like: Tensor) -> Tensor:
-    """Fixed pseudo-random signs, (count, size), that leave the global generator alone."""
-    return _signs(count, size).to(like.device, like.dtype)
-
-
-@functools.lru_cache(maxsize=8)
-def _signs(count: int, size: int) -> Tensor:
-    generator = torch.Generator().manual_seed(0x5EED)
-    bits = torch.randint(2, (count, size), generator=generator, dtype=torch.int8, device="cpu")
-    return 2 * bits - 1
+    """Fixed pseudo-random signs, (count, size). A hash needs no generator, so it compiles."""
+    bits = torch.arange(1, count * size + 1, device=like.device)
+    for multiplier in (0x2C1B3C6D, 0x297A2D39, 0x45D9F3B):
+        bits = (bits ^ (bits >> 15)) * multiplier & 0xFFFFFFFF
+    return ((bits >> 31) * 2 - 1).to(like.dtype).reshape(count, size)

@@ -2,19 +2,20 @@
 
 import copy
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from torchgamp.numerics import floored
+from torchgamp.numerics import floored, row_mean
 from torchgamp.pooling import Pool
 from torchgamp.tensors import Stored, as_tensor, can_inspect, require_finite
 
 # Inside a layer, each value is (batch or 1, entries or 1).
 Params = dict[str, Tensor]
+Averager = Callable[[str, Tensor], Tensor]
 PartT = TypeVar("PartT", bound="Part")
 
 
@@ -206,18 +207,24 @@ class Estimator:
     def is_pooled(self, name: str) -> bool:
         return self.pools.get(name) is not None
 
-    def average(self, name: str, total: Tensor, mass: Tensor | None = None) -> Tensor:
-        """Σ total / Σ mass over the entries that share an estimate; `mass` defaults to ones.
+    def averager(self, mass: Tensor | None = None) -> Averager:
+        """A function of (name, values) that averages over the entries sharing that estimate.
 
-        Takes (batch, entries) and returns (batch, 1), or (batch, entries) with a pool.
+        Entries count as much as their `mass` (batch, entries). Values are (batch, entries or 1);
+        the average is (batch, 1), or (batch, entries) with a pool.
         """
-        pool = self.pools[name]
-        if pool is not None:
-            mass = torch.ones_like(total.real) if mass is None else mass.expand_as(total)
-            return pool(total, mass, self.shapes[name])
-        if mass is None:
-            return total.mean(-1, keepdim=True)
-        return total.sum(-1, keepdim=True) / floored(mass.sum(-1, keepdim=True))
+        total = None if mass is None else floored(mass.sum(-1, keepdim=True))
+
+        def average(name: str, values: Tensor) -> Tensor:
+            pool = self.pools[name]
+            if pool is not None:
+                weight = torch.ones_like(values.real) if mass is None else mass
+                return pool(weight * values, weight, self.shapes[name])
+            if mass is None:
+                return row_mean(values)
+            return (mass * values).sum(-1, keepdim=True) / total
+
+        return average
 
     @property
     def couples_signals(self) -> bool:

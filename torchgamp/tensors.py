@@ -1,5 +1,6 @@
 """Turning user input into tensors, storing them in modules, and walking nested ones."""
 
+import cmath
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
@@ -35,7 +36,7 @@ def can_inspect(x: Tensor) -> bool:
 def require_finite(x: Tensor, name: str) -> None:
     """Raise if `x` holds NaN or infinity."""
     # A finite sum settles it in one pass, without a mask as large as x.
-    if can_inspect(x) and not x.detach().sum().isfinite() and not x.isfinite().all():
+    if can_inspect(x) and not cmath.isfinite(x.detach().sum().item()) and not x.isfinite().all():
         bad = (~x.isfinite()).nonzero()
         raise ValueError(
             f"{name} has {len(bad)} NaN or infinite value(s), the first at index "
@@ -58,6 +59,8 @@ def real_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def match_precision(x: Tensor, like: Tensor) -> Tensor:
     """`x` on the device and in the precision of `like`, staying real or complex."""
+    if x.dtype == like.dtype and x.device == like.device:
+        return x
     real = real_dtype(like.dtype)
     return x.to(like.device, working_dtype(real, torch.complex64) if x.is_complex() else real)
 

@@ -2,5 +2,8 @@
 
 from torchgamp.channels.awgn import AWGN
 from torchgamp.channels.base import Channel
+from torchgamp.channels.likelihood import Likelihood
+from torchgamp.channels.outliers import Outliers
+from torchgamp.channels.quantized import Quantized
 
-__all__ = ["AWGN", "Channel"]
+__all__ = ["AWGN", "Channel", "Likelihood", "Outliers", "Quantized"]

@@ -31,8 +31,8 @@ class AWGN(Channel):
             return {}
         residual = abs2(y - o)
         if v.shape[-1] == 1:  # the point to which EM would creep has a closed form
-            return {"noise_var": floored(em.average("noise_var", residual) - v)}
+            return {"noise_var": floored(em.averager()("noise_var", residual) - v)}
         # Scoring: the same form, with each residual weighted by how well it shows the noise.
         total = floored(v + params["noise_var"])
         trust = torch.square(total.amin(-1, keepdim=True) / total)
-        return {"noise_var": floored(em.average("noise_var", trust * (residual - v), trust))}
+        return {"noise_var": floored(em.averager(trust)("noise_var", residual - v))}

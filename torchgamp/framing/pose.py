@@ -10,7 +10,7 @@ from torch import Tensor
 from torchgamp.framing.frame import Frame, power_of_two
 from torchgamp.framing.inputs import measurements
 from torchgamp.layers import Layer, Problem
-from torchgamp.numerics import floored, l1_minimax
+from torchgamp.numerics import floored
 from torchgamp.operators import Operator
 from torchgamp.operators.derived import stack_parts
 from torchgamp.parameters import Estimated, Estimator, Learned, Params
@@ -22,7 +22,7 @@ _SAFE_GAIN = 2.0**10  # an A that scales signals by less than this is used as it
 class Posed(NamedTuple):
     problem: Problem
     frame: Frame
-    params: Params  # for the first iteration
+    params: Params  # those that do not come from the data
     schedule: dict[str, list[Tensor]]  # the values of per-layer parameters
 
 
@@ -48,12 +48,14 @@ def pose(
 
     is_complex = y.is_complex() or operator.is_complex
     _check_complex(layer, is_complex, real)
+    if is_complex and not (y.is_complex() or layer.channel.scalable):
+        raise ValueError("A is complex but y is real; give y a real and an imaginary part")
     y = layer.channel.encode(y.to(working_dtype(y.dtype, torch.complex64)) if is_complex else y)
     stacked = is_complex and real
     if stacked:
         y, operator = stack_parts(y), operator.stacked()
 
-    like = y.real.flatten(1)[:1, :1]
+    like = y.real.new_ones(1, 1)
     squared_norm = _squared_norm(operator, like)
     slots = {slot.role.name: slot for slot in layer.slots()}
     pools = {
@@ -69,26 +71,26 @@ def pose(
             pool.check(shapes[name])
     em = Estimator(pools, shapes)
 
-    x_unit = y_unit = like.new_ones(1, 1)
+    x_unit = y_unit = like
     if layer.scalable:
-        y_unit = power_of_two(y.detach().abs().amax(-1, keepdim=True))
+        peak = y.detach().abs().amax(-1, keepdim=True).clamp_min(torch.finfo(like.dtype).tiny)
+        y_unit = power_of_two(peak * layer.channel.energy(y.detach() / peak).sqrt())
         gain = power_of_two((squared_norm.detach() / operator.m).sqrt())
         if em.couples_signals and len(y):
             y_unit, gain = y_unit.max().expand_as(y_unit), gain.max().expand_as(gain)
         # Whichever of x and y is the smaller is brought near 1, and kept clear of the floors.
         if can_inspect(gain) and bool((gain.log2().abs() < math.log2(_SAFE_GAIN)).all()):
-            x_unit = y_unit = y_unit / (16 * gain.clamp(min=1))
+            x_unit = y_unit = y_unit / gain.clamp_min(1)
         else:
-            y_unit = y_unit / 16
             x_unit, operator = y_unit / gain, operator.scaled(1 / gain)
             squared_norm = squared_norm / gain / gain
         y = y / y_unit
 
     roles = {name: slot.role for name, slot in slots.items()}
     frame = Frame(batch, in_shape, out_shape, x_unit, y_unit, y.is_complex(), stacked, roles)
-    problem = Problem(y, operator, squared_norm, floored(layer.channel.energy(y)), in_shape, em)
-    params, schedule = _given(layer, frame, fixed or {}, starts or {})
-    return Posed(problem, frame, _completed(layer, problem, params), schedule)
+    energy = floored(layer.channel.energy(y))
+    problem = Problem(y, operator, squared_norm, energy, energy * operator.m / squared_norm, in_shape, em)
+    return Posed(problem, frame, *_given(layer, frame, fixed or {}, starts or {}))
 
 
 def _check_complex(layer: Layer, is_complex: bool, real: bool) -> None:
@@ -136,15 +138,3 @@ def _given(
         if value is not None:
             params[role.name] = frame.inward(role, value)
     return params, schedule
-
-
-def _completed(layer: Layer, problem: Problem, params: Params) -> Params:
-    """Add start values from the data, and give each estimate the shape that EM will return."""
-    operator = problem.operator
-    delta = min(operator.m / operator.n, 0.9)
-    params = layer.channel.start(params, problem.energy)
-    params = layer.prior.start(params, problem.signal_energy, delta * l1_minimax(delta)[0])
-    for name in problem.em.pools:
-        entries = math.prod(problem.em.shapes.get(name, params[name].shape[-1:]))
-        params[name] = params[name].expand(len(problem.y), entries).contiguous()
-    return params

@@ -1,10 +1,12 @@
 """What the drivers need from an algorithm: one pure iteration, state to state."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
 from torchgamp.channels import AWGN, Channel
+from torchgamp.numerics import abs2, l1_minimax, row_mean
 from torchgamp.operators import Operator
 from torchgamp.parameters import EM, Domain, Estimator, Params, Part, Role, slot
 from torchgamp.priors import BernoulliGauss, Posterior, Prior
@@ -20,14 +22,10 @@ class Problem(NamedTuple):
     operator: Operator
     squared_norm: Tensor  # (·, 1) ‖A‖²_F
     energy: Tensor  # (batch, 1) the mean |z|² that y suggests
+    signal_energy: Tensor  # (batch, 1) the mean |x|² that y suggests
     shape: tuple[int, ...]  # of one signal; layers see it flattened to n
     em: Estimator
     prepared: Any = None  # whatever `Layer.prepare` works out for its own use
-
-    @property
-    def signal_energy(self) -> Tensor:
-        """(batch, 1) the mean |x|² that y suggests."""
-        return self.energy * self.operator.m / self.squared_norm
 
 
 class State(NamedTuple):
@@ -92,7 +90,11 @@ class Layer(Part):
     def start(
         self, problem: Problem, params: Params, guess: tuple[Tensor, Tensor] | None = None
     ) -> State:
-        """The state before the first iteration: the prior's moments, or `guess` = (x, x_var)."""
+        """The state before the first iteration: the prior's moments, or `guess` = (x, x_var).
+
+        Values that `params` lacks are taken from the data.
+        """
+        params = self._completed(params, problem)
         batch, n = len(problem.y), problem.operator.n
         mean, var = guess or self.prior.moments(
             params, problem.signal_energy, problem.y.is_complex()
@@ -106,6 +108,21 @@ class Layer(Part):
     def forward(self, state: State, problem: Problem) -> State:
         with without_autocast(state.x):
             return self._iterate(state, problem)
+
+    def _completed(self, params: Params, problem: Problem) -> Params:
+        delta = min(problem.operator.m / problem.operator.n, 0.9)
+        params = self.prior.start(params, problem.signal_energy, delta * l1_minimax(delta)[0])
+        energy = problem.energy
+        if not self.channel.scalable:  # y may hide the size of z, as signs do
+            mean, var = self.prior.moments(params, problem.signal_energy, problem.y.is_complex())
+            energy = energy * row_mean(abs2(mean) + var) / problem.signal_energy
+        params = self.channel.start(params, energy)
+        # Estimates begin in the shape that EM returns, so that the state's structure is fixed.
+        widths = {name: math.prod(problem.em.shapes.get(name, ())) for name in problem.em.pools}
+        return params | {
+            name: params[name].expand(len(problem.y), width if width > 1 else -1).contiguous()
+            for name, width in widths.items()
+        }
 
     def _first_memory(self, state: State, problem: Problem, warm: bool) -> Any:
         raise NotImplementedError

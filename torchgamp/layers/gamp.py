@@ -60,8 +60,7 @@ class GAMPLayer(Layer):
         posterior, params = self._denoise(r, s, params, problem)  # lines 11 and 12
 
         x = blend(state.x, posterior.mean, damping)
-        x_var = blend(state.x_var, posterior.var, damping)
-        return State(x, x_var, posterior.support, r, s, params, GAMPMemory(q))
+        return State(x, posterior.var, posterior.support, r, s, params, GAMPMemory(q))
 
 
 def _output_variance(state: State, gains: Gains) -> Tensor:

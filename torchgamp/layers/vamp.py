@@ -8,12 +8,12 @@ from torch import Tensor
 from torchgamp.channels import AWGN
 from torchgamp.layers.base import Layer, Problem, State, corrected
 from torchgamp.layers.linear import LinearStep, Rotated, entry_step, rotate, uniform_step
-from torchgamp.numerics import blend, floored, row_mean
+from torchgamp.numerics import abs2, blend, floored, mean_abs2, row_mean
 from torchgamp.operators.spectrum import Spectrum, can_decompose, decomposed, spectrum
 from torchgamp.parameters import Params
 
 # A denoiser can return more variance than it was given; a message cannot say so.
-_MAX_SLOPE = 0.99
+_MAX_SLOPE = 0.999
 
 
 class VAMPMemory(NamedTuple):
@@ -21,6 +21,7 @@ class VAMPMemory(NamedTuple):
 
     mean: Tensor  # (batch, n)
     var: Tensor  # (batch, 1 or n)
+    begun: Tensor  # (1, 1) zero until there is an earlier r to damp towards
     o: Tensor | None = None  # (batch, m); the AWGN channel needs neither
     v: Tensor | None = None  # (batch, 1)
 
@@ -48,8 +49,19 @@ class VAMPLayer(Layer):
             )
         find = decomposed if self.variance == "entry" else spectrum
         found = find(operator, problem.energy, owner)
-        white = isinstance(self.channel, AWGN) and not problem.em.is_pooled("noise_var")
-        return problem._replace(prepared=Factors(found, rotate(problem.y, found) if white else None))
+        if not isinstance(self.channel, AWGN) or problem.em.is_pooled("noise_var"):
+            return problem._replace(prepared=Factors(found, None))
+        data = rotate(problem.y, found)
+        if found.scale is not None:
+            # A few large singular values can make ‖y‖² a poor guide to the size of x.
+            bulk = found.gains[:, [int(0.9 * found.gains.shape[-1])]] + 1e-6 * found.gains[:, -1:]
+            trust = (found.gains + bulk).reciprocal()
+            energy = (abs2(data.y) * trust).sum(-1, True) / (found.gains * trust).sum(-1, True)
+            problem = problem._replace(
+                energy=floored(torch.minimum(problem.energy, energy * bulk)),
+                signal_energy=floored(energy / mean_abs2(found.scale)),
+            )
+        return problem._replace(prepared=Factors(found, data))
 
     def _first_memory(self, state: State, problem: Problem, warm: bool) -> VAMPMemory:
         found, data = problem.prepared
@@ -57,7 +69,8 @@ class VAMPLayer(Layer):
         if found.scale is not None:
             mean, var = mean * found.scale, var * found.scale.square()
         uniform = floored(row_mean(var))
-        memory = VAMPMemory(mean, uniform if self.variance == "uniform" else floored(var))
+        var = uniform if self.variance == "uniform" else floored(var)
+        memory = VAMPMemory(mean, var, var.new_zeros(1, 1))
         if data is not None and state.params["noise_var"].shape[-1] == 1:
             return memory
         gain = (found.gains * found.counts).sum(-1, keepdim=True) / _measurements(found)
@@ -77,18 +90,20 @@ class VAMPLayer(Layer):
             r = memory.mean + params["step"] * (r - memory.mean)
         if scale is not None:
             r, r_var = r / scale, r_var / scale.square()
+        if "damping" in params:
+            share = 1 - memory.begun * (1 - params["damping"])
+            r, r_var = blend(state.r, r, share), share * r_var + (1 - share) * state.r_var
         posterior, params = self._denoise(r, r_var, params, problem)
 
         # Take out of the posterior what the linear step put in: the Onsager correction.
         slope = posterior.var / r_var
         slope = (row_mean(slope) if self.variance == "uniform" else slope).clamp(max=_MAX_SLOPE)
         odds = slope / (1 - slope)
-        mean = torch.addcmul(posterior.mean, posterior.mean - r, odds)
-        damping = params.get("damping")
-        memory = memory._replace(
-            mean=blend(memory.mean, mean if scale is None else mean * scale, damping),
-            var=blend(memory.var, floored(odds * linear.r_var), damping),
-        )
+        mean, var = torch.addcmul(posterior.mean, posterior.mean - r, odds), r_var
+        if scale is not None:
+            mean, var = mean * scale, var * scale.square()
+        var = floored(odds * (row_mean(var) if self.variance == "uniform" else var))
+        memory = memory._replace(mean=mean, var=var, begun=torch.ones_like(memory.begun))
         return State(posterior.mean, posterior.var, posterior.support, r, r_var, params, memory)
 
     def _linear(

@@ -2,12 +2,22 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from torchgamp.numerics import probes, sum_abs2
+
+Shape = int | Sequence[int]
+
+
+def as_shape(shape: Shape) -> tuple[int, ...]:
+    sizes = tuple(map(int, shape if isinstance(shape, Sequence) else [shape]))
+    if not sizes or min(sizes) < 1:
+        raise ValueError(f"shape must hold one or more positive sizes, not {shape!r}")
+    return sizes
 
 
 class Operator(nn.Module):
@@ -19,12 +29,13 @@ class Operator(nn.Module):
     """
 
     is_complex = False
+    orthonormal_rows = False  # AAᴴ = I
     batch_shape: tuple[int, ...] = ()
 
-    def __init__(self, in_shape: tuple[int, ...], out_shape: tuple[int, ...]) -> None:
+    def __init__(self, in_shape: Shape, out_shape: Shape) -> None:
         super().__init__()
-        self.in_shape, self.out_shape = tuple(in_shape), tuple(out_shape)
-        self.n, self.m = math.prod(in_shape), math.prod(out_shape)
+        self.in_shape, self.out_shape = as_shape(in_shape), as_shape(out_shape)
+        self.n, self.m = math.prod(self.in_shape), math.prod(self.out_shape)
 
     def forward(self, x: Tensor) -> Tensor:
         """Ax: (..., *in_shape) to (..., *out_shape)."""
@@ -46,7 +57,7 @@ class Operator(nn.Module):
 
     def row_gains(self, like: Tensor) -> Tensor | None:
         """The diagonal of AAᴴ, (batch, m), if the rows are known to be orthogonal."""
-        return None
+        return like.new_ones(1, self.m) if self.orthonormal_rows else None
 
     def squared_norm(self, like: Tensor) -> Tensor:
         """‖A‖²_F, (batch, 1). Unless the rows are orthogonal, the default is an estimate."""
@@ -100,9 +111,23 @@ class Operator(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.in_shape} -> {self.out_shape}"
 
+    @property
+    def H(self) -> "Operator":
+        """The adjoint map."""
+        from torchgamp.operators.derived import Adjoint
+
+        return Adjoint(self)
+
     def __matmul__(self, other: Any) -> Any:
-        """`A @ x` applies the map."""
-        return self(other)
+        """`A @ B` composes two operators, and `A @ x` applies one to a tensor."""
+        from torchgamp.operators.derived import Composed
+
+        return Composed(self, other) if isinstance(other, Operator) else self(other)
+
+    def __rmatmul__(self, matrix: Tensor) -> "Operator":
+        from torchgamp.operators.dense import Dense
+
+        return Dense(matrix) @ self
 
     def for_each_map(self, vectors: Tensor) -> Tensor:
         """(count, size) to (count, batch, size)."""

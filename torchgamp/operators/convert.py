@@ -1,11 +1,33 @@
-"""Accepting whatever users pass as A."""
+"""Accepting whatever users pass as A, without importing the packages it may come from."""
 
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from torchgamp.operators.base import Operator
 from torchgamp.operators.dense import Dense
+from torchgamp.operators.functions import NumPyOperator, Physics
+from torchgamp.operators.sparse import Sparse
+from torchgamp.tensors import as_tensor
 
 
-def as_operator(A: Any) -> Operator:
-    """An `Operator` for a tensor, an array or an operator."""
-    return A if isinstance(A, Operator) else Dense(A)
+def as_operator(A: Any, y: Any = None) -> Operator:
+    """An `Operator` for a matrix, dense or sparse, or a SciPy, PyLops or deepinv operator.
+
+    A deepinv operator does not know its shapes, so they are found from a batch `y`.
+    """
+    if isinstance(A, Operator):
+        return A
+    if hasattr(A, "tocoo") or (isinstance(A, Tensor) and A.layout != torch.strided):
+        return Sparse.of(A)
+    if hasattr(A, "rmatvec"):
+        return NumPyOperator(A)
+    if hasattr(A, "A_adjoint"):
+        if y is None:
+            raise ValueError(
+                "A is a deepinv operator, which does not know the shape of x; "
+                "pass torchgamp.operators.Physics(A, shape)"
+            )
+        return Physics(A, A.A_adjoint(as_tensor(y, "y")[:1]).shape[1:])
+    return Dense(A)

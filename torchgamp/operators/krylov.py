@@ -7,12 +7,14 @@ from torchgamp.numerics import floored, probes, sum_abs2
 from torchgamp.operators.base import Operator
 
 
-def gram_quadrature(operator: Operator, like: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+def gram_quadrature(operator: Operator, measured: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     """Nodes and counts, (batch, k), with Σ counts·f(nodes) ≈ trace f(AAᴴ), by Lanczos.
 
+    Only the rows that `measured` (batch, m) marks with 1 count.
     k is below `steps` only if AAᴴ has just k distinct eigenvalues.
     """
-    vector = operator.for_each_map(probes(1, operator.m, like))[0] / operator.m**0.5
+    count = measured.sum(-1, keepdim=True)
+    vector = probes(1, operator.m, measured) * measured / count.sqrt()
     previous, length = torch.zeros_like(vector), torch.zeros_like(vector[:, :1])
     diagonal, lengths = [], []
     for _ in range(steps):
@@ -27,8 +29,8 @@ def gram_quadrature(operator: Operator, like: Tensor, steps: int) -> tuple[Tenso
     tridiagonal = torch.cat(diagonal, -1).diag_embed()
     tridiagonal = tridiagonal + torch.cat(lengths, -1)[:, :-1].diag_embed(-1)
     nodes, vectors = torch.linalg.eigh(tridiagonal.double())
-    counts = operator.m * vectors[:, 0].square()
-    return nodes.clamp(min=0).to(like.dtype), counts.to(like.dtype)
+    counts = count * vectors[:, 0].square()
+    return nodes.clamp(min=0).to(measured.dtype), counts.to(measured.dtype)
 
 
 def solve_gram(operator: Operator, b: Tensor, gain: Tensor, shift: Tensor, steps: int) -> Tensor:

@@ -1,6 +1,5 @@
 """A in the form that VAMP needs: orthogonal rows, or else a description of AAᴴ."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -51,9 +50,8 @@ def spectrum(operator: Operator, like: Tensor, owner: Any = None) -> Spectrum:
         measured = (gains > 0).to(like.dtype)
         return Spectrum(operator, gains, measured, measured)
     if not (isinstance(operator, Dense) and can_decompose(operator)):
-        nodes, counts = _remembered(owner, _quadrature, operator, like)
+        nodes, counts, measured = _remembered(owner, _quadrature, operator, like)
         if nodes.shape[-1] <= _FEW_EIGENVALUES or not can_decompose(operator):
-            measured = like.new_ones(1, operator.m)
             return Spectrum(operator, nodes, counts, measured, cg_steps=nodes.shape[-1])
     return decomposed(operator, like, owner)
 
@@ -101,7 +99,8 @@ def _factorise(operator: Operator, like: Tensor) -> tuple[Tensor, ...]:
 
 @torch.no_grad()
 def _quadrature(operator: Operator, like: Tensor) -> tuple[Tensor, ...]:
-    return gram_quadrature(operator, like, _CG_STEPS)
+    measured = (_answer(operator, like) != 0).to(like.dtype)
+    return *gram_quadrature(operator, measured, _CG_STEPS), measured
 
 
 def _gains_if_orthogonal(operator: Dense, like: Tensor) -> Tensor | None:
@@ -118,6 +117,12 @@ def _gains_if_orthogonal(operator: Dense, like: Tensor) -> Tensor | None:
     return gains if high < 4 * low else None
 
 
+def _answer(operator: Operator, like: Tensor) -> Tensor:
+    """A times a fixed vector that no row is likely to be orthogonal to, (batch, m)."""
+    ramp = torch.linspace(0, 1, operator.n, dtype=like.dtype, device=like.device).exp()
+    return operator.matvec(operator.for_each_map(ramp * probes(1, operator.n, like))[0])
+
+
 def _remembered(
     owner: Any,
     compute: Callable[[Operator, Tensor], tuple[Tensor, ...]],
@@ -129,8 +134,7 @@ def _remembered(
         return compute(operator, like)
     # Inference tensors, as made in Lightning's validation, would break a later backward pass.
     with torch.inference_mode(False), torch.no_grad():
-        ramp = torch.linspace(1, math.e, operator.n, dtype=like.dtype, device=like.device)
-        answer = operator.matvec(operator.for_each_map(ramp * probes(1, operator.n, like)))
+        answer = _answer(operator, like)
         entries = _cache.setdefault(owner, {})
         key = (compute, answer.shape, answer.dtype, answer.device)
         if key not in entries or not torch.equal(entries[key][0], answer):

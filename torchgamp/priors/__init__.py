@@ -3,13 +3,16 @@
 from torchgamp.priors.base import Posterior, Prior
 from torchgamp.priors.gaussian import Gaussian
 from torchgamp.priors.laplace import Laplace
+from torchgamp.priors.denoiser import Denoiser
+from torchgamp.priors.mixture import GaussianMixture
+from torchgamp.priors.nonnegative import NonNegative
 from torchgamp.priors.slab import Slab, SlabPosterior
 from torchgamp.priors.spike_slab import BernoulliGauss, SpikeSlab
 
 __all__ = [
     "BernoulliGauss",
     "Gaussian",
-    "Laplace",
+    "Laplace", "Denoiser", "GaussianMixture", "NonNegative",
     "Posterior",
     "Prior",
     "Slab",

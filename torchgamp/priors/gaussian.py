@@ -12,15 +12,30 @@ from torchgamp.priors.slab import Slab, SlabPosterior
 
 def gaussian_posterior(r: Tensor, r_var: Tensor, mean: Tensor, var: Tensor) -> SlabPosterior:
     """The posterior under the slab N(mean, var), in forms that do not cancel in float32."""
-    precision = (r_var + var).reciprocal()
-    kept = r_var * precision
+    total = r_var + var
+    kept, gain = r_var / total, var / total
     offset = r - mean
-    evidence = abs2(r) / r_var
-    evidence = torch.addcmul(evidence, abs2(offset), precision, value=-1) + kept.log()
-    shift = offset * (var * precision)
-    return SlabPosterior(
-        evidence if r.is_complex() else 0.5 * evidence, shift + mean, var * kept, shift
-    )
+    half = 1 if r.is_complex() else 0.5
+    # Updating in place keeps a large batch in cache.
+    evidence = abs2(r).addcmul_(abs2(offset), kept, value=-1)
+    evidence = evidence.div_(r_var if half == 1 else r_var + r_var).add_(kept.log(), alpha=half)
+    shift = offset * gain
+    return SlabPosterior(evidence, shift + mean, var * kept, shift)
+
+
+def gaussian_update(posterior: SlabPosterior, mass: Tensor, em: Estimator, suffix: str = "") -> Params:
+    """The EM step for the parameters "mean" and "var", each with `suffix` after its name."""
+    new, average = {}, em.averager(mass)
+    mean, var = "mean" + suffix, "var" + suffix
+    if mean in em:
+        new[mean] = average(mean, posterior.mean)
+    if var in em:
+        spread = abs2(posterior.statistics)  # of the posterior's mean about the slab's
+        if posterior.var.shape[-1] == 1 and not em.is_pooled(var):
+            new[var] = floored(average(var, spread) + posterior.var)
+        else:
+            new[var] = floored(average(var, spread + posterior.var))
+    return new
 
 
 class Gaussian(Slab):
@@ -43,11 +58,4 @@ class Gaussian(Slab):
     def update(
         self, posterior: SlabPosterior, support: Tensor, params: Params, em: Estimator
     ) -> Params:
-        new = {}
-        shift = posterior.statistics  # posterior mean less the slab's
-        if "mean" in em:
-            new["mean"] = em.average("mean", support * posterior.mean, support)
-        if "var" in em:
-            spread = support * (abs2(shift) + posterior.var)
-            new["var"] = floored(em.average("var", spread, support))
-        return new
+        return gaussian_update(posterior, support, em)

@@ -43,12 +43,12 @@ class Laplace(Slab):
     def update(
         self, posterior: SlabPosterior, support: Tensor, params: Params, em: Estimator
     ) -> Params:
-        new = {}
+        new, average = {}, em.averager(support)
         if "mean" in em:
             # The exact step is a weighted median; the mean estimates the same centre smoothly.
-            new["mean"] = em.average("mean", support * posterior.mean, support)
+            new["mean"] = average("mean", posterior.mean)
         if "scale" in em:
-            new["scale"] = floored(em.average("scale", support * posterior.statistics, support))
+            new["scale"] = floored(average("scale", posterior.statistics))
         return new
 
 

@@ -16,7 +16,7 @@ TauRule = Literal["reweight", "truncate"]
 
 def activity(params: Params) -> Tensor:
     """The prior probability that each entry is non-zero, min(1, τ·w)."""
-    return (params["tau"] * params["weights"]).clamp(max=1)
+    return (params["tau"] * params["weights"]).clamp_max_(1)
 
 
 class SpikeSlab(Prior):
@@ -63,7 +63,7 @@ class SpikeSlab(Prior):
     ) -> Posterior:
         slab = self.slab(r, r_var, params)
         p = activity(params)
-        support = torch.sigmoid(slab.evidence + log_odds(p))
+        support = (slab.evidence + log_odds(p)).sigmoid_()
         return Posterior(*_with_spike(support, slab.mean, slab.var), support, (slab, p))
 
     def update(self, posterior: Posterior, params: Params, em: Estimator) -> Params:
@@ -71,13 +71,13 @@ class SpikeSlab(Prior):
         support = posterior.support
         new = self.slab.update(slab, support, params, em)
         if "weights" in em:  # only τ·w is identifiable, so τ keeps its value
-            weights = em.average("weights", support) / floored(params["tau"])
+            weights = em.averager()("weights", support) / floored(params["tau"])
             # Estimates stay off 0 and 1, from which no evidence could bring them back.
             new["weights"] = weights.clamp(min=1e-6, max=1 - 1e-3)
         elif em.is_pooled("tau"):
-            new["tau"] = self._capped(em.average("tau", params["tau"] * support, p))
+            new["tau"] = self._capped(em.averager(p.expand_as(support))("tau", params["tau"] * support / floored(p)))
         elif "tau" in em:
-            growth = em.average("tau", support, p.expand_as(support))
+            growth = support.sum(-1, keepdim=True) / floored(p.expand_as(support).sum(-1, keepdim=True))
             new["tau"] = self._capped(params["tau"] * growth)
         return new
 
@@ -102,4 +102,6 @@ class BernoulliGauss(SpikeSlab):
 
 def _with_spike(share: Tensor, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
     """Mean and variance of a mixture that is zero with probability 1 − `share`."""
-    return share * mean, share * (abs2(mean) * (1 - share) + var)
+    mixed = share * mean
+    spread = mixed * (mean - mixed).conj()
+    return mixed, torch.addcmul(spread.real, share, var)

@@ -15,8 +15,6 @@ from torchgamp.tensors import select_signals
 # Called after each iteration with the positions of the running signals and their state.
 Observer = Callable[[np.ndarray, State], None]
 
-_CHECK_EVERY_ON_GPU = 4  # each check waits for the device
-
 
 @dataclass
 class Outcome:
@@ -58,7 +56,7 @@ def iterate(
     """
     batch, eps = len(state.x), torch.finfo(state.x.dtype).eps
     outcome = Outcome.unstarted(estimate_of(state))
-    every = 1 if state.x.is_cpu else _CHECK_EVERY_ON_GPU
+    every = 2 if state.x.is_cpu else 4  # on a GPU each check also waits for the device
     running, best, best_at = np.arange(batch), np.full(batch, np.inf), np.zeros(batch)
     # Copying every improvement would cost as much as the iteration, so the best estimate is
     # left in `checked`, marked `unsaved`, and copied only if the next one is worse.
@@ -122,7 +120,9 @@ def overwritten(old: Estimate, positions: np.ndarray, new: Estimate) -> Estimate
         whole = whole.to(torch.promote_types(whole.dtype, part.dtype)).expand(batch, width)
         return whole.index_copy(0, rows, part.to(whole.dtype).expand(len(rows), width))
 
-    params = {name: merge(value, new.params[name]) for name, value in old.params.items()}
+    params = old.params | {
+        name: merge(old.params.get(name, part[:1]), part) for name, part in new.params.items()
+    }
     return Estimate(
         merge(old.x, new.x), merge(old.x_var, new.x_var), merge(old.support, new.support), params
     )

@@ -9,11 +9,14 @@ import torch
 from torchgamp.framing import Posed
 from torchgamp.layers import LAYERS, Layer, State
 from torchgamp.result import Estimate, Result, Status
+from torchgamp.solver.audit import audit
 from torchgamp.solver.iterate import Outcome, iterate
 from torchgamp.solver.observers import Watcher
 from torchgamp.solver.plan import Attempt
 from torchgamp.solver.warm import Guess
 from torchgamp.tensors import map_tensors, select_signals
+
+_PATIENCE = 30
 
 
 class Ladder:
@@ -28,7 +31,7 @@ class Ladder:
         shape = (len(problem.y), problem.operator.n)
         nothing = problem.energy.new_zeros(1, 1).expand(shape)
         variance = problem.signal_energy.expand(shape)
-        blank = Estimate(problem.y.new_zeros(1, 1).expand(shape), variance, nothing, posed.params)
+        blank = Estimate(problem.y.new_zeros(1, 1).expand(shape), variance, nothing, {})
         watcher.begin(blank)
         self.outcome = Outcome.unstarted(blank)
         self.unsettled = np.ones(shape[0], dtype=bool)
@@ -36,11 +39,14 @@ class Ladder:
 
     def climb(self, plan: Iterable[Attempt], max_iter: int, tol: float) -> None:
         for attempt in plan if self.unsettled.any() else ():
-            chosen = self.unsettled & (True if attempt.eligible is None else attempt.eligible)
+            chosen = self.unsettled & attempt.eligible
             if not chosen.any():
                 continue
             positions = np.flatnonzero(chosen | self.posed.problem.em.couples_signals)
-            self._merge(positions, self._run(attempt, positions, max_iter, tol), attempt)
+            new = self._run(attempt, positions, max_iter, tol)
+            self._merge(positions, new, attempt.algorithm)
+            settled = (new.status == Status.CONVERGED) & (new.nmse <= attempt.accepts_nmse)
+            self.unsettled[positions] = ~settled if tol > 0 else new.status == Status.DIVERGED
             if not self.unsettled.any():
                 return
 
@@ -49,7 +55,7 @@ class Ladder:
         frame, outcome = self.posed.frame, self.outcome
 
         def for_user(estimate: Estimate) -> Estimate:
-            params = {name: estimate.params[name] for name in frame.roles}
+            params = {name: estimate.params.get(name, estimate.x_var[:, :1]) for name in frame.roles}
             estimate = frame.outward(estimate._replace(params=params))
             return map_tensors(lambda t: t.clone() if t.is_inference() else t, estimate)
 
@@ -81,11 +87,15 @@ class Ladder:
         def observe(running: np.ndarray, state: State) -> None:
             self.watcher.see(positions[running], state)
 
-        problem = layer.prepare(problem, self.owner)
-        state = layer.start(problem, params, guess)
-        return iterate(layer, state, problem, max_iter, tol, attempt.patience, observe)
+        prepared = layer.prepare(problem, self.owner)
+        state = layer.start(prepared, params, guess)
+        patience = _PATIENCE if attempt.supervised and tol > 0 else None
+        outcome = iterate(layer, state, prepared, max_iter, tol, patience, observe)
+        if attempt.supervised:
+            audit(outcome, layer, problem)
+        return outcome
 
-    def _merge(self, positions: np.ndarray, new: Outcome, attempt: Attempt) -> None:
+    def _merge(self, positions: np.ndarray, new: Outcome, algorithm: str) -> None:
         old = self.outcome
         # A run that never settled knows its error less well, so it must promise clearly more.
         doubt = [np.where(o.status == Status.CONVERGED, 1, 10) * o.nmse for o in (old, new)]
@@ -94,6 +104,4 @@ class Ladder:
         old.status[positions[better]] = new.status[better]
         old.nmse[positions[better]] = new.nmse[better]
         old.iterations[positions] += new.iterations
-        self.names[positions[better]] = attempt.algorithm
-        settled = (new.status == Status.CONVERGED) & (new.nmse <= attempt.accepts_nmse)
-        self.unsettled[positions] = ~settled
+        self.names[positions[better]] = algorithm

@@ -32,7 +32,7 @@ def solve(
     damping: Any = None,
     real: bool = False,
     max_iter: int = 500,
-    tol: float = 3e-3,
+    tol: float = 2e-2,
     params: Mapping[str, Any] | None = None,
     start: Any = None,
     history: bool = False,
@@ -57,25 +57,23 @@ def solve(
     _check_options(algorithm, max_iter, tol)
     first = LAYERS["gamp" if algorithm == "auto" else algorithm]
     layer = first(prior, channel, variance=variance, damping=damping)
-    operator = as_operator(A)
+    operator = as_operator(A, y)
     given = (y, start, *(params or {}).values())
     tensors = itertools.chain(given, layer.parameters(), layer.buffers())
     needs_grad = operator.needs_grad() or (
         torch.is_grad_enabled() and any(getattr(t, "requires_grad", False) for t in tensors)
     )
 
+    owner = operator if isinstance(A, list | tuple) else A
     watcher = Watcher(history, progress)
     with torch.inference_mode(not needs_grad):
         starts = start.params if isinstance(start, Result) else None
         posed = pose(layer, y, operator, real, params, starts)
         with without_autocast(posed.problem.y):
             guess = None if start is None else warm_guess(start, layer, posed)
-            plan: Iterable[Attempt] = [Attempt(algorithm, variance)]
+            plan: Iterable[Attempt] = [Attempt(algorithm, variance, supervised=False)]
             if algorithm == "auto":
-                plan = attempts(posed.problem, variance)
-                if tol == 0:  # nothing would ever count as settled
-                    plan = [next(a for a in plan if a.eligible is None or a.eligible.all())]
-            owner = operator if isinstance(A, list | tuple) else A
+                plan = attempts(posed.problem, variance, owner)
             ladder = Ladder(layer, posed, guess, owner, watcher)
             ladder.climb(plan, max_iter, tol)
     _warn_of_failures(ladder.outcome.status, algorithm, tol)

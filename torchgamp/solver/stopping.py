@@ -12,6 +12,7 @@ from torchgamp.numerics import sum_abs2
 _GOOD_FIT = 10**-1.5  # expected NMSE
 _PLATEAU_TIGHTENING = 1e-2
 _BLOW_UP = 1e4
+_UNSEEN = 1e10
 
 
 class Progress(NamedTuple):
@@ -23,8 +24,13 @@ class Progress(NamedTuple):
 
     @classmethod
     def measure(cls, state: State, previous_x: Tensor) -> "Progress":
-        x = state.x.detach()
-        sums = [sum_abs2(x - previous_x), state.x_var.sum(-1, keepdim=True), sum_abs2(x)]
+        x, x_var = state.x, state.x_var
+        if state.r_var.shape[-1] > 1:  # no iteration can improve entries that A does not see
+            x_var = x_var * (state.r_var < _UNSEEN * state.r_var.amin(-1, keepdim=True))
+        step = sum_abs2(x - previous_x)
+        if "damping" in state.params:  # which shortens the steps but not the way still to go
+            step = step / state.params["damping"][:, :1].square()
+        sums = [step, x_var.sum(-1, keepdim=True), sum_abs2(x)]
         return cls(*torch.cat(sums, -1).numpy(force=True).astype(np.float64).T)
 
     @property

@@ -27,7 +27,8 @@ def warm_guess(start: Any, layer: Layer, posed: Posed) -> Guess:
     x = x.to(problem.y.dtype).expand(len(problem.y), problem.operator.n)
     # y may have changed since, and a variance too small for the residual would throw x away.
     v = problem.energy
-    q, _ = layer.channel(problem.y, problem.operator.matvec(x), v, posed.params)
+    params = layer.channel.start(posed.params, v)
+    q, _ = layer.channel(problem.y, problem.operator.matvec(x), v, params)
     shown = floored(sum_abs2(q * v) / problem.squared_norm)
     if not is_result:
         return Guess(x, shown)

@@ -1,0 +1,90 @@
+"""Quantised measurements."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgamp.channels.awgn import NOISE_VAR
+from torchgamp.channels.base import Channel
+from torchgamp.numerics import abs2, floored, mean_abs2, row_mean
+from torchgamp.parameters import Domain, Estimator, Params, slot
+from torchgamp.tensors import Stored, can_inspect, match_precision
+
+_FAR = 1e15  # the edge of a saturating bin; infinity would make gradients NaN
+
+
+class Quantized(Channel):
+    """y is the index of the bin that z + N(0, var) falls in, as `torch.bucketize` gives it.
+
+    `thresholds` are the increasing edges between bins, and the outer two bins saturate. For
+    complex z, the real and imaginary parts of y each hold an index.
+    """
+
+    scalable = False
+
+    def __init__(self, thresholds: Any, var: Any = None) -> None:
+        super().__init__()
+        edges = Domain.ANY.checked(thresholds, "thresholds").reshape(-1)
+        if edges.is_complex() or not len(edges) or (edges.diff() <= 0).any():
+            raise ValueError("thresholds must be one or more real numbers in increasing order")
+        self.thresholds = Stored(edges)
+        self.var = slot(NOISE_VAR, var)
+
+    def encode(self, y: Tensor) -> Tensor:
+        """The lower and upper edge of each measurement's bin, (batch, 2, m)."""
+        if y.is_complex():
+            return torch.complex(self.encode(y.real), self.encode(y.imag))
+        inner = match_precision(self.thresholds(), y)
+        if can_inspect(y) and ((y != y.round()) | (y < 0) | (y > len(inner))).any():
+            raise ValueError(
+                f"y must hold bin indices from 0 to {len(inner)} for Quantized; "
+                "get them with torch.bucketize(values, thresholds)"
+            )
+        edges = torch.cat([inner.new_full((1,), -_FAR), inner, inner.new_full((1,), _FAR)])
+        return edges[torch.stack([y, y + 1], 1).long()]
+
+    def energy(self, y: Tensor) -> Tensor:
+        if y.is_complex():
+            return self.energy(y.real) + self.energy(y.imag)
+        edges = match_precision(self.thresholds(), y)
+        reach = 1.5 * edges.abs().max()
+        reach = torch.where(reach > 0, reach, 1)  # signs say nothing of size
+        return mean_abs2(y.clamp(-2 * reach, 2 * reach).mean(1))
+
+    def start(self, params: Params, energy: Tensor) -> Params:
+        return {"noise_var": 1e-3 * energy} | params
+
+    def forward(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> tuple[Tensor, Tensor]:
+        total = floored(v + params["noise_var"])
+        if not o.is_complex():
+            return _interval(y, o, total)
+        (q_real, u_real), (q_imag, u_imag) = (
+            _interval(edges, part, total / 2) for edges, part in ((y.real, o.real), (y.imag, o.imag))
+        )
+        return torch.complex(q_real, q_imag) / 2, (u_real + u_imag) / 4
+
+    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: Estimator) -> Params:
+        if "noise_var" not in em:
+            return {}
+        q, u = self(y, o, v, params)
+        growth = em.averager()("noise_var", abs2(q)) / floored(row_mean(u))
+        return {"noise_var": floored(params["noise_var"] * growth.clamp(0.1, 10))}
+
+
+def _interval(edges: Tensor, o: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+    """q and u from the moments of a standard normal restricted to an interval."""
+    deviation = total.double().sqrt()
+    low, high = ((edges.double() - o[:, None]) / deviation[:, None]).unbind(1)
+    # Mirror the interval to the right, and scale all masses by the density at its nearer end.
+    side = torch.where(low + high < 0, -1, 1)
+    near, far = torch.minimum(side * low, side * high), torch.maximum(side * low, side * high)
+    near = near.clamp_min(-12)
+    far = torch.minimum(far, near.abs() + 12)
+    decay = torch.exp(0.5 * (near - far) * (near + far))
+    tails = torch.special.erfcx(torch.stack([near, far]) * math.sqrt(0.5))
+    mass = floored(tails[0] - decay * tails[1]) * math.sqrt(math.pi / 2)
+    mean = (1 - decay) / mass
+    learned = (mean * mean - (near - far * decay) / mass).clamp(0, 1)  # 1 − variance
+    return (side * mean / deviation).to(o.dtype), (learned / total).to(o.dtype)

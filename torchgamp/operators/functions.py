@@ -1,0 +1,100 @@
+"""Operators defined by someone else's code."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchgamp.operators.base import Operator, Shape
+from torchgamp.tensors import match_precision
+
+Map = Callable[[Tensor], Tensor]
+
+
+class Functions(Operator):
+    """A pair of linear functions on tensors with one leading batch dimension.
+
+    `forward` maps (batch, *in_shape) to (batch, *out_shape), and `adjoint` maps back.
+    """
+
+    def __init__(
+        self,
+        forward: Map,
+        adjoint: Map,
+        in_shape: Shape,
+        out_shape: Shape,
+        *,
+        is_complex: bool = False,
+        orthonormal_rows: bool = False,
+    ) -> None:
+        super().__init__(in_shape, out_shape)
+        self.apply_forward, self.apply_adjoint = forward, adjoint
+        self.is_complex, self.orthonormal_rows = is_complex, orthonormal_rows
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._call(self.apply_forward, x, self.in_shape, self.out_shape)
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return self._call(self.apply_adjoint, y, self.out_shape, self.in_shape)
+
+    def _call(self, function: Map, x: Tensor, takes: tuple, gives: tuple) -> Tensor:
+        if self.is_complex:
+            x = x.to(torch.promote_types(x.dtype, torch.complex64))
+        elif x.is_complex():
+            parts = torch.stack([x.real, x.imag])
+            return torch.complex(*self._call(function, parts, takes, gives))
+        batch = x.reshape(-1, *takes)
+        out = function(batch)
+        if out.shape != (len(batch), *gives) or out.is_complex() > self.is_complex:
+            raise ValueError(
+                f"A turned {tuple(batch.shape)} into {tuple(out.shape)} of {out.dtype}, but "
+                f"declares {(len(batch), *gives)} and is_complex={self.is_complex}; it must treat "
+                "the first dimension as a batch, and apply the same map to each signal"
+            )
+        return match_precision(out, x).reshape(*x.shape[: -len(takes)], *gives)
+
+
+class NumPyOperator(Functions):
+    """A SciPy or PyLops `LinearOperator`. Gradients reach its input through its adjoint."""
+
+    def __init__(self, operator: Any) -> None:
+        m, n = operator.shape
+        shapes = getattr(operator, "dims", n), getattr(operator, "dimsd", m)  # PyLops has them
+        is_complex = np.dtype(operator.dtype).kind == "c"
+        super().__init__(self._forward, self._adjoint, *shapes, is_complex=is_complex)
+        self.operator = operator
+
+    def _forward(self, x: Tensor) -> Tensor:
+        flat = _NumPyProduct.apply(x.flatten(1), self.operator.matvec, self.operator.rmatvec)
+        return flat.unflatten(1, self.out_shape)
+
+    def _adjoint(self, y: Tensor) -> Tensor:
+        flat = _NumPyProduct.apply(y.flatten(1), self.operator.rmatvec, self.operator.matvec)
+        return flat.unflatten(1, self.in_shape)
+
+
+class Physics(Functions):
+    """A deepinv `LinearPhysics`, for signals of `shape` such as (channels, height, width)."""
+
+    def __init__(self, physics: Any, shape: Shape) -> None:
+        like = next((t for t in physics.buffers() if t.is_floating_point()), torch.zeros(()))
+        example = physics.A(like.new_zeros(1, *([shape] if isinstance(shape, int) else shape)))
+        super().__init__(
+            physics.A, physics.A_adjoint, shape, example.shape[1:], is_complex=example.is_complex()
+        )
+        self.physics = physics
+
+
+class _NumPyProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, apply: Callable, apply_adjoint: Callable) -> Tensor:
+        ctx.backwards = apply_adjoint, apply
+        # One vector at a time: `matmat` would hand columns to functions written for vectors.
+        rows = np.stack([np.ravel(apply(row)) for row in x.numpy(force=True)])
+        return match_precision(torch.from_numpy(rows), x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _NumPyProduct.apply(grad, *ctx.backwards), None, None

@@ -1,0 +1,107 @@
+"""The orthonormal Fourier and cosine transforms, whole or subsampled."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgamp.operators.base import Operator, Shape
+from torchgamp.operators.masks import Signs, Subsample
+from torchgamp.tensors import can_inspect
+
+
+class Unitary(Operator):
+    """A change of basis that keeps the signal's shape."""
+
+    orthonormal_rows = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape, shape)
+        self.shape = self.in_shape
+        self.axes = tuple(range(-len(self.shape), 0))
+
+    def along_each_axis(self, transform: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """Apply a real `transform` of the last dimension along every axis of the signal."""
+        if x.is_complex():
+            return torch.complex(*self.along_each_axis(transform, torch.stack([x.real, x.imag])))
+        for _ in self.axes:
+            x = transform(x).movedim(-1, self.axes[0])
+        return x
+
+
+class Fourier(Unitary):
+    """The DFT over all of `shape`, with frequency zero first."""
+
+    is_complex = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.fft.fftn(x, dim=self.axes, norm="ortho")
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return torch.fft.ifftn(y, dim=self.axes, norm="ortho")
+
+
+class DCT(Unitary):
+    """The DCT-II over all of `shape`. `DCT(shape).H` turns coefficients into a signal."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.along_each_axis(_dct, x)
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return self.along_each_axis(_inverse_dct, y)
+
+
+def subsampled_dct(shape: Shape, keep: Any, signs: bool = False, seed: int = 0) -> Operator:
+    """Some DCT coefficients of x, after random sign flips if `signs`.
+
+    `keep` is a boolean mask, flat indices, or how many coefficients to draw at random.
+    """
+    return _subsampled(DCT(shape), keep, signs, seed)
+
+
+def subsampled_fourier(shape: Shape, keep: Any, signs: bool = False, seed: int = 0) -> Operator:
+    """As `subsampled_dct`, with the DFT."""
+    return _subsampled(Fourier(shape), keep, signs, seed)
+
+
+def _subsampled(transform: Unitary, keep: Any, signs: bool, seed: int) -> Operator:
+    generator = torch.Generator().manual_seed(seed)
+    if isinstance(keep, int):
+        if not 0 < keep <= transform.n:
+            raise ValueError(f"keep must be from 1 to {transform.n}, not {keep}")
+        keep = torch.randperm(transform.n, generator=generator)[:keep].sort().values
+    operator = Subsample(keep, transform.shape) @ transform
+    return operator @ Signs.random(transform.shape, generator) if signs else operator
+
+
+def _dct(x: Tensor) -> Tensor:
+    """Makhoul's method: one real FFT of the same length."""
+    n = x.shape[-1]
+    shuffled = torch.cat([x[..., ::2], x[..., 1::2].flip(-1)], -1)
+    turned = torch.fft.rfft(shuffled) * _twiddles(x, n, 1)
+    return torch.cat([turned.real, -turned.imag[..., 1 : (n + 1) // 2].flip(-1)], -1)
+
+
+def _inverse_dct(y: Tensor) -> Tensor:
+    n, half = y.shape[-1], y.shape[-1] // 2
+    imag = torch.cat([torch.zeros_like(y[..., :1]), -y[..., n - half :].flip(-1)], -1)
+    shuffled = torch.fft.irfft(torch.complex(y[..., : half + 1], imag) * _twiddles(y, n, -1), n)
+    x = torch.empty_like(shuffled)
+    x[..., ::2], x[..., 1::2] = shuffled[..., : n - half], shuffled[..., n - half :].flip(-1)
+    return x
+
+
+def _twiddles(like: Tensor, n: int, power: int) -> Tensor:
+    make = _make_twiddles if can_inspect(like) else _make_twiddles.__wrapped__
+    return make(n, power, like.dtype, like.device)
+
+
+@functools.lru_cache(maxsize=16)
+def _make_twiddles(n: int, power: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        k = torch.arange(n // 2 + 1, dtype=dtype, device=device)
+        size = ((1 + k.sign()) / n) ** (power / 2)
+        return torch.polar(size, k * (-power * math.pi / (2 * n)))

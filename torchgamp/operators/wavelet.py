@@ -1,0 +1,78 @@
+"""Orthogonal wavelets."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torchgamp.operators.base import Shape
+from torchgamp.operators.transforms import Unitary
+
+
+class Wavelet(Unitary):
+    """The periodic wavelet transform over all of `shape`, with the coarsest band first.
+
+    `name` is an orthogonal wavelet of PyWavelets. An axis of odd length passes its last sample
+    on as a detail, so every size stays orthonormal. `Wavelet(shape).H` is the synthesis.
+    """
+
+    def __init__(self, shape: Shape, name: str = "db4", levels: int | None = None) -> None:
+        import pywt  # the `wavelets` extra
+
+        super().__init__(shape)
+        wavelet, most = pywt.Wavelet(name), min(self.shape).bit_length() - 1
+        if not wavelet.orthogonal or name == "dmey":
+            raise ValueError(f"name {name!r} is not orthogonal; use haar, dbN, symN or coifN")
+        self.name, self.levels = name, max(1, most - 3) if levels is None else levels
+        if not 1 <= self.levels <= most:
+            raise ValueError(f"levels must be from 1 to {most} for shape {self.shape}")
+        # Plain numbers, so that no cast of the module can round them.
+        self.taps = list(zip(wavelet.rec_lo, wavelet.rec_hi, strict=True))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._by_level(_split, x, range(self.levels))
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return self._by_level(_merge, y, range(self.levels - 1, -1, -1))
+
+    def bands(self) -> Tensor:
+        """A label for each coefficient's sub-band, as `Groups` takes them."""
+        labels = torch.zeros(self.shape, dtype=torch.long)
+        for level in range(self.levels):
+            corner = labels[self._corner(level)]
+            corner.fill_(level << len(self.shape))
+            for axis, size in enumerate(corner.shape):
+                corner.narrow(axis, size // 2, size - size // 2).add_(1 << axis)
+        return labels
+
+    def _corner(self, level: int) -> tuple:
+        return (..., *[slice(size >> level) for size in self.shape])
+
+    def _by_level(
+        self, step: Callable[[Tensor, Tensor], Tensor], x: Tensor, levels: range
+    ) -> Tensor:
+        along_axis = partial(step, x.real.new_tensor(self.taps))
+        x = x.clone()
+        for level in levels:
+            corner = self._corner(level)
+            x[corner] = self.along_each_axis(along_axis, x[corner])
+        return x
+
+
+def _split(taps: Tensor, x: Tensor) -> Tensor:
+    """One level along the last dimension: [approximation, detail, odd sample]."""
+    even, length = x.shape[-1] // 2 * 2, len(taps)
+    around = (torch.arange(even + length - 2, device=x.device) - (length // 2 - 1)) % even
+    bands = x[..., around].unfold(-1, length, 2) @ taps
+    return torch.cat([bands[..., 0], bands[..., 1], x[..., even:]], -1)
+
+
+def _merge(taps: Tensor, y: Tensor) -> Tensor:
+    """The adjoint, and so the inverse, of `_split`."""
+    half, reach = y.shape[-1] // 2, len(taps) // 2
+    around = (torch.arange(half + reach - 1, device=y.device) - (reach - 1)) % half
+    woven = torch.stack([around, around + half], -1).flatten()
+    phases = taps.unflatten(0, (reach, 2)).flip(0).mT.flatten(0, 1)
+    x = (y[..., woven].unfold(-1, 2 * reach, 2) @ phases).flatten(-2)
+    return torch.cat([x.roll(1 - reach, -1), y[..., 2 * half :]], -1)

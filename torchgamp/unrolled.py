@@ -1,0 +1,162 @@
+"""A fixed number of iterations as a network."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor, nn
+
+from torchgamp.channels import Channel
+from torchgamp.framing import Frame, pose
+from torchgamp.implicit import fixed_point
+from torchgamp.layers import LAYERS, State, Variance
+from torchgamp.operators import Dense, Operator, as_operator
+from torchgamp.parameters import Learn, Learned
+from torchgamp.priors import Prior
+from torchgamp.result import Estimate
+from torchgamp.solver.iterate import estimate_of
+from torchgamp.solver.observers import stack_estimates
+from torchgamp.tensors import as_tensor, real_dtype, without_autocast
+
+Gradient = Literal["backprop", "checkpoint", "implicit"]
+
+
+class Unrolled(nn.Module):
+    """`layers` iterations of the layer that `solve` runs, mapping y (..., m) to x (..., n).
+
+    Args:
+        A: a matrix or operator, `Learn(matrix)` to learn it, or None to pass it in each call.
+        algorithm: "gamp", "vamp" or "amp".
+        damping, step, inflation: corrections of the layer; each may be `Learn`.
+        gradient: "checkpoint" recomputes each layer in the backward pass. "implicit" takes the
+            gradient of the fixed point, so `layers` must be enough to reach it.
+    """
+
+    def __init__(
+        self,
+        A: Any,
+        prior: Prior | None = None,
+        channel: Channel | None = None,
+        layers: int = 10,
+        algorithm: str = "gamp",
+        *,
+        variance: Variance = "uniform",
+        damping: Any = None,
+        step: Any = None,
+        inflation: Any = None,
+        real: bool = False,
+        gradient: Gradient = "backprop",
+    ) -> None:
+        super().__init__()
+        if algorithm not in LAYERS:
+            raise ValueError(f"algorithm must be one of {list(LAYERS)}, not {algorithm!r}")
+        if not isinstance(layers, int) or layers < 1:
+            raise ValueError(f"layers must be a whole number from 1 up, not {layers!r}")
+        if gradient not in ("backprop", "checkpoint", "implicit"):
+            raise ValueError(
+                f"gradient must be 'backprop', 'checkpoint' or 'implicit', not {gradient!r}"
+            )
+        self.layers, self.real, self.gradient = layers, real, gradient
+        self.A = None if A is None else _owned(A)
+        self.layer = LAYERS[algorithm](
+            prior, channel, variance=variance, damping=damping, step=step, inflation=inflation
+        ).with_depth(layers)
+        anchor = None if self.A is None else self.A.anchor()
+        for slot in self._learned_slots():
+            if slot.per_layer and gradient == "implicit":
+                raise ValueError(
+                    f"{slot.role.name} is per_layer, but gradient='implicit' needs one layer "
+                    "repeated; tie it, or use gradient='checkpoint'"
+                )
+            if anchor is None:
+                slot.to(torch.get_default_dtype())
+            else:
+                slot.to(anchor.device, real_dtype(anchor.dtype))
+
+    @property
+    def prior(self) -> Prior:
+        """The prior with its learned values, ready for `solve`."""
+        return self.layer.prior
+
+    @property
+    def channel(self) -> Channel:
+        """The channel with its learned values, ready for `solve`."""
+        return self.layer.channel
+
+    def learned(self) -> dict[str, Tensor]:
+        """The value of each `Learn` parameter; per-layer ones lead with the layer."""
+        return {slot.role.name: slot().detach().clone() for slot in self._learned_slots()}
+
+    def forward(self, y: Any, A: Any = None, params: Mapping[str, Any] | None = None) -> Tensor:
+        """The last layer's estimate. `A` and `params` replace the network's own for this call."""
+        frame, states = self.run(y, A, params)
+        return frame.signal(states[-1].x)
+
+    def posterior(
+        self,
+        y: Any,
+        A: Any = None,
+        params: Mapping[str, Any] | None = None,
+        every_layer: bool = False,
+    ) -> Estimate:
+        """The whole posterior; with `every_layer`, each field leads with the layer."""
+        frame, states = self.run(y, A, params, every_layer)
+        estimates = [estimate_of(state) for state in states]
+        return frame.outward(stack_estimates(estimates) if every_layer else estimates[-1])
+
+    def run(
+        self,
+        y: Any,
+        A: Any = None,
+        params: Mapping[str, Any] | None = None,
+        every_layer: bool = False,
+        depth: int | None = None,
+    ) -> tuple[Frame, list[State]]:
+        """The raw state after the first `depth` layers, or after each, and its frame."""
+        operator = self.A if A is None else as_operator(A, y)
+        if operator is None:
+            raise ValueError("this network was built without A; call it as net(y, A=...)")
+        if every_layer and self.gradient == "implicit":
+            raise ValueError("gradient='implicit' has only a last layer; use 'checkpoint'")
+        y, depth = as_tensor(y, "y"), depth or self.layers
+        with without_autocast(y):
+            problem, frame, given, schedule = pose(self.layer, y, operator, self.real, params)
+            owner = operator if A is None or isinstance(A, list | tuple) else A
+            problem = self.layer.prepare(problem, owner)
+            by_layer = [{name: values[t] for name, values in schedule.items()} for t in range(depth)]
+            state = self.layer.start(problem, given | by_layer[0])
+            if self.gradient == "implicit":
+                return frame, [fixed_point(self.layer, state, problem, depth)]
+            states: list[State] = []
+            for own in by_layer:
+                state = state._replace(params=state.params | own)
+                if self.gradient == "checkpoint" and torch.is_grad_enabled():
+                    state = torch.utils.checkpoint.checkpoint(
+                        self.layer, state, problem, use_reentrant=False
+                    )
+                else:
+                    state = self.layer(state, problem)
+                states = [*states, state] if every_layer else [state]
+            return frame, states
+
+    def arguments(self) -> dict[str, Any]:
+        """What rebuilds this network."""
+        layer = self.layer
+        own = {"A": self.A, "layers": self.layers, "real": self.real, "gradient": self.gradient}
+        names = ("prior", "channel", "variance", "damping", "step", "inflation")
+        return own | {"algorithm": layer.name} | {name: getattr(layer, name) for name in names}
+
+    def _learned_slots(self) -> Iterator[Learned]:
+        return (slot for slot in self.layer.slots() if isinstance(slot, Learned))
+
+
+def _owned(A: Any) -> Operator:
+    """An operator whose matrix `load_state_dict` may overwrite without touching the caller's."""
+    if isinstance(A, Learn):
+        matrix = as_tensor(A.start, "A").detach()
+        return Dense(nn.Parameter(matrix * 1.0))
+    operator = as_operator(A)
+    if operator is not A and isinstance(operator, Dense) and not operator.matrix().requires_grad:
+        return Dense(operator.matrix() * 1.0)
+    return operator
