@@ -3,7 +3,9 @@
 from torchgamp import operators, problems
 from torchgamp.channels import AWGN, Channel, Likelihood, Outliers, Quantized
 from torchgamp.checkpoint import load, save
+from torchgamp.encoder import PriorEncoder
 from torchgamp.fitting import fit_prior
+from torchgamp.inpainting import inpaint
 from torchgamp.layers import AMPLayer, GAMPLayer, VAMPLayer
 from torchgamp.numerics import nmse_db
 from torchgamp.parameters import EM, Learn
@@ -26,7 +28,7 @@ from torchgamp.unrolled import Unrolled
 __all__ = [
     "AWGN", "EM", "AMPLayer", "BernoulliGauss", "Channel", "ConvergenceWarning", "Denoiser",
     "Estimate", "GAMPLayer", "Gaussian", "GaussianMixture", "Groups", "Laplace", "Learn",
-    "Likelihood", "NonNegative", "Outliers", "Prior", "Quantized", "Result", "Shared", "Slab",
+    "Likelihood", "NonNegative", "Outliers", "Prior", "PriorEncoder", "inpaint", "Quantized", "Result", "Shared", "Slab",
     "Smooth", "SpikeSlab", "Status", "Unrolled", "VAMPLayer", "fit_prior", "load", "nmse_db",
     "operators", "problems", "save", "solve",
 ]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torchgamp import channels, operators, pooling, priors
+from torchgamp.encoder import PriorEncoder
 from torchgamp.files import atomic_path
 from torchgamp.operators.derived import Adjoint, Composed
 from torchgamp.parameters import EM, Estimated, Fixed, Learn, Learned
@@ -23,7 +24,7 @@ Path = str | os.PathLike[str]
 _KINDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        *(Unrolled, EM, Learn, pooling.Smooth, pooling.Groups, pooling.Shared),
+        *(Unrolled, PriorEncoder, EM, Learn, pooling.Smooth, pooling.Groups, pooling.Shared),
         *(priors.SpikeSlab, priors.Gaussian, priors.Laplace),
         *(priors.GaussianMixture, priors.NonNegative),
         *(channels.AWGN, channels.Quantized, channels.Outliers),

@@ -103,3 +103,8 @@ def probes(count: int, size: int, like: Tensor) -> Tensor:
     for multiplier in (0x2C1B3C6D, 0x297A2D39, 0x45D9F3B):
         bits = (bits ^ (bits >> 15)) * multiplier & 0xFFFFFFFF
     return ((bits >> 31) * 2 - 1).to(like.dtype).reshape(count, size)
+
+
+def normal_like(x: Tensor, generator: torch.Generator) -> Tensor:
+    """Standard normal values, drawn on the CPU so that a seed means the same on any device."""
+    return torch.randn(x.shape, generator=generator, dtype=x.dtype).to(x.device)

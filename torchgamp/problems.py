@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from torchgamp.matrices import gaussian
-from torchgamp.numerics import mean_abs2
+from torchgamp.numerics import mean_abs2, normal_like
 
+Profile = Literal["paper", "flat", "two_bumps", "decay", "block"]
 Supports = Literal["exact", "bernoulli"]
 
 
@@ -28,6 +29,21 @@ def generator_for(*keys: int) -> torch.Generator:
 def paper_weights(n: int) -> Tensor:
     """Equation (9): a Gaussian bump, (n,)."""
     return torch.exp(-25 * (torch.arange(n) / n - 0.5).square())
+
+
+def profile_weights(profile: Profile, n: int) -> Tensor:
+    """Named weights, (n,): the paper's, all ones, or other shapes for testing."""
+    t = torch.arange(n) / n
+    shapes = {
+        "paper": paper_weights(n),
+        "flat": torch.ones(n),
+        "two_bumps": torch.exp(-100 * torch.minimum((t - 0.25).abs(), (t - 0.75).abs()) ** 2),
+        "decay": torch.exp(-4 * t),
+        "block": torch.where((t >= 0.3) & (t < 0.6), 1.0, 0.05),
+    }
+    if profile not in shapes:
+        raise ValueError(f"profile must be one of {list(shapes)}, not {profile!r}")
+    return shapes[profile]
 
 
 def inclusion_probabilities(weights: Tensor, density: float, supports: Supports) -> Tensor:
@@ -67,8 +83,7 @@ def exactly_sparse_signal(weights: Tensor, k: int, generator: torch.Generator) -
 def add_noise(z: Tensor, snr_db: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """z (..., m) plus white noise at `snr_db` below each row, and that noise's variance (...)."""
     noise_var = mean_abs2(z) * 10 ** (-snr_db / 10)
-    noise = torch.randn(z.shape, generator=generator, dtype=z.dtype)
-    return z + noise_var.sqrt() * noise, noise_var.squeeze(-1)
+    return z + noise_var.sqrt() * normal_like(z, generator), noise_var.squeeze(-1)
 
 
 def synthetic(

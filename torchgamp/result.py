@@ -50,13 +50,17 @@ class Result:
     @property
     def expected_nmse_db(self) -> Tensor:
         """(...) the error that the posterior predicts, Σ x_var / ‖x‖², in dB."""
-        ndim = self.status.ndim
-        error = self.x_var.flatten(ndim).double().sum(-1)
-        energy = self.x.flatten(ndim).abs().double().square().sum(-1)
-        return (10 * torch.log10(error / energy)).to(self.x_var.dtype)
+        return expected_nmse_db(self.x, self.x_var, self.status.ndim)
 
     def __repr__(self) -> str:
         return (
             f"Result(x: {tuple(self.x.shape)} {self.x.dtype}, "
             f"converged: {int(self.converged.sum())} of {self.status.numel()})"
         )
+
+
+def expected_nmse_db(x: Tensor, x_var: Tensor, batch_ndim: int) -> Tensor:
+    """Σ x_var / ‖x‖² of each signal, in dB."""
+    error = x_var.flatten(batch_ndim).double().sum(-1)
+    energy = x.flatten(batch_ndim).abs().double().square().sum(-1)
+    return (10 * torch.log10(error / energy)).to(x_var.dtype)

@@ -31,6 +31,7 @@ class Unrolled(nn.Module):
         damping, step, inflation: corrections of the layer; each may be `Learn`.
         gradient: "checkpoint" recomputes each layer in the backward pass. "implicit" takes the
             gradient of the fixed point, so `layers` must be enough to reach it.
+        encoder: a module from y to a dict of parameters, as `params` takes them.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Unrolled(nn.Module):
         inflation: Any = None,
         real: bool = False,
         gradient: Gradient = "backprop",
+        encoder: nn.Module | None = None,
     ) -> None:
         super().__init__()
         if algorithm not in LAYERS:
@@ -58,6 +60,7 @@ class Unrolled(nn.Module):
                 f"gradient must be 'backprop', 'checkpoint' or 'implicit', not {gradient!r}"
             )
         self.layers, self.real, self.gradient = layers, real, gradient
+        self.encoder = encoder
         self.A = None if A is None else _owned(A)
         self.layer = LAYERS[algorithm](
             prior, channel, variance=variance, damping=damping, step=step, inflation=inflation
@@ -120,6 +123,8 @@ class Unrolled(nn.Module):
         if every_layer and self.gradient == "implicit":
             raise ValueError("gradient='implicit' has only a last layer; use 'checkpoint'")
         y, depth = as_tensor(y, "y"), depth or self.layers
+        if self.encoder is not None:
+            params = {**self.encoder(y), **(params or {})}
         with without_autocast(y):
             problem, frame, given, schedule = pose(self.layer, y, operator, self.real, params)
             owner = operator if A is None or isinstance(A, list | tuple) else A
@@ -142,10 +147,9 @@ class Unrolled(nn.Module):
 
     def arguments(self) -> dict[str, Any]:
         """What rebuilds this network."""
-        layer = self.layer
-        own = {"A": self.A, "layers": self.layers, "real": self.real, "gradient": self.gradient}
+        own = {name: getattr(self, name) for name in ("A", "layers", "real", "gradient", "encoder")}
         names = ("prior", "channel", "variance", "damping", "step", "inflation")
-        return own | {"algorithm": layer.name} | {name: getattr(layer, name) for name in names}
+        return own | {"algorithm": self.layer.name} | {n: getattr(self.layer, n) for n in names}
 
     def _learned_slots(self) -> Iterator[Learned]:
         return (slot for slot in self.layer.slots() if isinstance(slot, Learned))

@@ -1,5 +1,6 @@
 """What a layer needs from a channel."""
 
+import torch
 from torch import Tensor
 
 from torchgamp.numerics import mean_abs2
@@ -36,3 +37,9 @@ class Channel(Part):
     def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: Estimator) -> Params:
         """One EM step: new values for the parameters that are in `em`."""
         return {}
+
+    def simulate(self, z: Tensor, params: Params, generator: torch.Generator) -> Tensor:
+        """Draw y given z, on the CPU. Only state evolution needs it, and not for AWGN."""
+        raise NotImplementedError(
+            f"{type(self).__name__} cannot draw measurements; give it a `simulate` method"
+        )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchgamp.channels.awgn import NOISE_VAR
 from torchgamp.channels.base import Channel
-from torchgamp.numerics import abs2, floored, log_odds, mean_abs2, row_mean
+from torchgamp.numerics import abs2, floored, log_odds, mean_abs2, normal_like, row_mean
 from torchgamp.parameters import Domain, Estimator, Params, Role, slot
 
 
@@ -53,6 +53,11 @@ class Outliers(Channel):
             spread = em.averager(outlier)("outlier_var", excess)
             new["outlier_var"] = torch.maximum(spread, 10 * row_mean(narrow))
         return new
+
+    def simulate(self, z: Tensor, params: Params, generator: torch.Generator) -> Tensor:
+        hit = torch.rand(z.shape, generator=generator) < params["outlier_rate"]
+        var = params["noise_var"] + hit * params["outlier_var"]
+        return z + var.sqrt() * normal_like(z, generator)
 
 
 def _classify(error: Tensor, v: Tensor, params: Params) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchgamp.channels.awgn import NOISE_VAR
 from torchgamp.channels.base import Channel
-from torchgamp.numerics import abs2, floored, mean_abs2, row_mean
+from torchgamp.numerics import abs2, floored, mean_abs2, normal_like
 from torchgamp.parameters import Domain, Estimator, Params, slot
 from torchgamp.tensors import Stored, can_inspect, match_precision
 
@@ -69,8 +69,16 @@ class Quantized(Channel):
         if "noise_var" not in em:
             return {}
         q, u = self(y, o, v, params)
-        growth = em.averager()("noise_var", abs2(q)) / floored(row_mean(u))
-        return {"noise_var": floored(params["noise_var"] * growth.clamp(0.1, 10))}
+        # A scoring step; on unquantised data it would land on the maximum at once.
+        noise, average = params["noise_var"], em.averager()
+        step = average("noise_var", abs2(q) - u) / floored(average("noise_var", u * u))
+        return {"noise_var": floored(torch.maximum(noise + step, 0.3 * noise))}
+
+    def simulate(self, z: Tensor, params: Params, generator: torch.Generator) -> Tensor:
+        noisy, edges = z + params["noise_var"].sqrt() * normal_like(z, generator), self.thresholds()
+        if not z.is_complex():
+            return torch.bucketize(noisy, edges).to(z.dtype)
+        return torch.view_as_complex(torch.bucketize(torch.view_as_real(noisy), edges).to(z.real.dtype))
 
 
 def _interval(edges: Tensor, o: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:

@@ -52,9 +52,9 @@ class VAMPLayer(Layer):
         if not isinstance(self.channel, AWGN) or problem.em.is_pooled("noise_var"):
             return problem._replace(prepared=Factors(found, None))
         data = rotate(problem.y, found)
-        if found.scale is not None:
+        if found.basis is not None and found.scale is not None:
             # A few large singular values can make ‖y‖² a poor guide to the size of x.
-            bulk = found.gains[:, [int(0.9 * found.gains.shape[-1])]] + 1e-6 * found.gains[:, -1:]
+            bulk = found.gains[:, int(0.9 * found.gains.shape[-1]), None] + 1e-6 * found.gains[:, -1:]
             trust = (found.gains + bulk).reciprocal()
             energy = (abs2(data.y) * trust).sum(-1, True) / (found.gains * trust).sum(-1, True)
             problem = problem._replace(

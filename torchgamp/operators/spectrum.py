@@ -11,6 +11,7 @@ from torchgamp.numerics import abs2, probes, sum_abs2
 from torchgamp.operators.base import Operator
 from torchgamp.operators.dense import Dense
 from torchgamp.operators.krylov import gram_quadrature
+from torchgamp.operators.masks import Mask
 from torchgamp.tensors import can_inspect, working_dtype
 
 _MAX_SIDE, _MAX_ENTRIES = 4096, 2**26  # of a matrix that is decomposed
@@ -50,9 +51,14 @@ def spectrum(operator: Operator, like: Tensor, owner: Any = None) -> Spectrum:
         measured = (gains > 0).to(like.dtype)
         return Spectrum(operator, gains, measured, measured)
     if not (isinstance(operator, Dense) and can_decompose(operator)):
-        nodes, counts, measured = _remembered(owner, _quadrature, operator, like)
+        rows, columns = operator, operator.column_gains(like)
+        scale = None if columns is None else _column_scale(columns.detach())
+        if scale is not None:
+            inverse = scale.reciprocal().reshape(*operator.batch_shape, *operator.in_shape)
+            rows = operator @ Mask(inverse, operator.in_shape)
+        nodes, counts, measured = _remembered(owner, _quadrature, rows, like)
         if nodes.shape[-1] <= _FEW_EIGENVALUES or not can_decompose(operator):
-            return Spectrum(operator, nodes, counts, measured, cg_steps=nodes.shape[-1])
+            return Spectrum(rows, nodes, counts, measured, None, scale, cg_steps=nodes.shape[-1])
     return decomposed(operator, like, owner)
 
 
@@ -73,9 +79,7 @@ def _factorise(operator: Operator, like: Tensor) -> tuple[Tensor, ...]:
     given = operator.to_matrix(like)
     matrix = given.to(working_dtype(given.dtype, torch.float64))
     squares = abs2(matrix)
-    columns = squares.sum(-2, keepdim=True)
-    # An empty column gets a tiny scale, so that its entry is seen through enormous noise.
-    scale = torch.maximum(columns, 1e-12 * columns.amax(-1, keepdim=True)).sqrt()
+    scale = _column_scale(squares.sum(-2, keepdim=True))
     matrix = matrix / scale
     constant, frame = matrix.detach(), None
     if operator.m > operator.n and not matrix.requires_grad:
@@ -95,6 +99,11 @@ def _factorise(operator: Operator, like: Tensor) -> tuple[Tensor, ...]:
         basis.to(given.dtype).contiguous(),
         *[vector.reshape(-1, vector.shape[-1]).to(like.dtype) for vector in vectors],
     )
+
+
+def _column_scale(gains: Tensor) -> Tensor:
+    """Column norms. An empty column gets a tiny one, so its entry is seen through vast noise."""
+    return torch.maximum(gains, 1e-12 * gains.amax(-1, keepdim=True)).sqrt()
 
 
 @torch.no_grad()

@@ -28,7 +28,8 @@ class Attempt(NamedTuple):
 def attempts(problem: Problem, variance: Variance, owner: Any) -> Iterator[Attempt]:
     """From the cheapest to the sturdiest. Facts are found only when an attempt needs them."""
     operator, like = problem.operator, problem.energy
-    good_fit = 1e-2 if operator.m * operator.n <= _SMALL else np.inf
+    small = operator.m * operator.n <= _SMALL
+    good_fit = 1e-2 if small else np.inf
     iid = looks_iid(operator, like)
     yield Attempt("gamp", variance, 0.95, iid, good_fit)
     yield Attempt("gamp", variance, 0.7, iid, good_fit)
@@ -39,6 +40,6 @@ def attempts(problem: Problem, variance: Variance, owner: Any) -> Iterator[Attem
         coherent = is_coherent(spectrum(operator, like, owner), like)
     yield Attempt("vamp", "uniform", 0.8, ~coherent, good_fit)
     yield Attempt("vamp", "uniform", 0.4, ~coherent, good_fit)
-    affordable = coherent | (work <= _ENTRY_WORK_AS_LAST_RESORT)
+    affordable = coherent | small | (~iid & (work <= _ENTRY_WORK_AS_LAST_RESORT))
     yield Attempt("vamp", "entry", 0.5, affordable)
     yield Attempt("vamp", "entry", 0.25, affordable)

@@ -1,0 +1,14 @@
+# The standard benchmark of unrolled networks, from a wrong prior: tau is 0.1 and var is 1.
+model:
+  algorithm: vamp
+  layers: 8
+  tau: {learn: 0.3, per_layer: true}
+  var: {learn: 0.3, per_layer: true}
+  noise_var: {learn: 1e-3}
+  step: {learn: 1.0, per_layer: true}
+  inflation: {learn: 1.0, per_layer: true}
+data:
+  class_path: SyntheticData
+  init_args: {m: 250, n: 500, density: 0.1, snr_db: 40}
+trainer:
+  max_epochs: 8

@@ -1,0 +1,5 @@
+"""`python -m torchgamp`."""
+
+from torchgamp.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,41 @@
+"""The command line. Each command loads only what it needs."""
+
+import argparse
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+
+_COMMANDS = {
+    "demo": "solve the paper's problem with and without weights",
+    "solve": "recover x from a .npz, .mat or .pt file",
+    "inpaint": "fill in the missing pixels of an image",
+    "train": "train an unrolled network from a config",
+    "phase-transition": "sweep (δ, ρ) and draw the paper's Figure 1",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status."""
+    parser = argparse.ArgumentParser(
+        prog="torchgamp",
+        description="Sparse recovery by message passing.",
+        epilog="\n".join(f"  {name:18}{summary}" for name, summary in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of those below")
+    parser.add_argument("options", nargs=argparse.REMAINDER, help="see torchgamp COMMAND --help")
+    chosen = parser.parse_args(argv)
+    command = importlib.import_module(f"torchgamp.cli.{chosen.command.replace('-', '_')}")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _report("warning", message)
+            command.main(chosen.options)
+    except (ValueError, TypeError, OSError, ImportError, argparse.ArgumentError) as error:
+        _report("error", error)
+        return 1
+    return 0
+
+
+def _report(level: str, message: object) -> None:
+    print(f"torchgamp: {level}:", *str(message).split(), file=sys.stderr)

@@ -1,0 +1,63 @@
+"""`torchgamp train`."""
+
+import warnings
+from pathlib import Path
+
+import torch
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+
+from torchgamp import Unrolled, save
+from torchgamp.training import evaluate, learned_probabilities, plot_layers, plot_weights
+from torchgamp.training.configured import ConfiguredModule
+from torchgamp.training.data import SeededData
+
+
+class _Parser(LightningCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--ckpt_path", type=str | None, help="a checkpoint to resume from")
+        parser.link_arguments("data.A", "model.A", apply_on="instantiate")
+
+
+def main(argv: list[str]) -> None:
+    """Train, then report on held-out data, and save the network beside Lightning's logs."""
+    # Lightning's advice on loaders does not apply to batches that are made in place.
+    for advice in (".*many workers.*", ".*args parameter is intended.*", ".*tensorboardX.*"):
+        warnings.filterwarnings("ignore", advice)
+    cli = _Parser(
+        ConfiguredModule,
+        SeededData,
+        subclass_mode_data=True,
+        args=argv,
+        run=False,
+        seed_everything_default=0,
+        auto_configure_optimizers=False,
+        parser_kwargs={"prog": "torchgamp train", "exit_on_error": False},
+        trainer_defaults={
+            "max_epochs": 6,
+            "default_root_dir": "runs",
+            "enable_model_summary": False,
+            "log_every_n_steps": 10,
+            "num_sanity_val_steps": 0,
+        },
+    )
+    net, data, trainer = cli.model.net, cli.datamodule, cli.trainer
+    untrained = evaluate(net, data.test_dataloader())
+    trainer.fit(cli.model, datamodule=data, ckpt_path=cli.config.ckpt_path, weights_only=True)
+    folder = Path(trainer.log_dir or trainer.default_root_dir)  # all processes must ask for it
+    if trainer.is_global_zero:
+        _report(net, data, untrained, folder)
+
+
+def _report(net: Unrolled, data: SeededData, untrained: torch.Tensor, folder: Path) -> None:
+    save(net, folder / "net.pt")
+    batches = data.test_dataloader()
+    trained, first = evaluate(net, batches), next(iter(batches))
+    kind = "NMSE" if "x" in first else "error on hidden measurements"
+    print(f"Held-out {kind}: {untrained[-1]:.2f} dB untrained, {trained[-1]:.2f} dB trained")
+    plot_layers({"untrained": untrained, "trained": trained}, folder / "layers.png")
+    learned, truth = learned_probabilities(net, first["y"]), data.probabilities
+    plot_weights(learned, folder / "weights.png", truth)
+    if truth is not None and truth.std() > 0 and learned.std() > 0:
+        correlation = torch.corrcoef(torch.stack([learned, truth.to(learned)]))[0, 1]
+        print(f"Correlation of the learned τ·w with the true profile: {correlation:.3f}")
+    print(f"Saved net.pt, layers.png and weights.png in {folder}")

@@ -1,0 +1,17 @@
+"""Training unrolled networks with Lightning. Importing this package loads Lightning."""
+
+from torchgamp.training.data import SignalData, SyntheticData
+from torchgamp.training.module import UnrolledModule, evaluate
+from torchgamp.training.patches import ImagePatches
+from torchgamp.training.plots import learned_probabilities, plot_layers, plot_weights
+
+__all__ = [
+    "ImagePatches",
+    "SignalData",
+    "SyntheticData",
+    "UnrolledModule",
+    "evaluate",
+    "learned_probabilities",
+    "plot_layers",
+    "plot_weights",
+]

@@ -1,0 +1,99 @@
+"""Building the network from plain values, as a YAML file gives them."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from torchgamp.channels import AWGN
+from torchgamp.encoder import PriorEncoder
+from torchgamp.layers import Variance
+from torchgamp.operators import as_operator
+from torchgamp.parameters import EM, Learn
+from torchgamp.priors import BernoulliGauss
+from torchgamp.training.module import Loss, UnrolledModule
+from torchgamp.unrolled import Gradient, Unrolled
+
+
+@dataclass
+class Learnable:
+    """A parameter that is learned, starting from `learn`."""
+
+    learn: float
+    per_layer: bool = False
+    per_entry: bool = False
+
+
+Setting = float | Literal["em"] | Learnable
+Correction = float | Learnable | None
+
+
+class ConfiguredModule(UnrolledModule):
+    """An unrolled Bernoulli-Gauss network.
+
+    Args:
+        A: taken from the data.
+        algorithm: the kind of layer.
+        layers: the depth.
+        tau: a number, "em", or {learn: START, per_layer: BOOL, per_entry: BOOL}.
+        weights: likewise.
+        mean: likewise.
+        var: likewise.
+        noise_var: likewise.
+        damping: a number, or {learn: ...}.
+        step: likewise.
+        inflation: likewise.
+        variance: one variance for all entries, or one for each.
+        gradient: how the gradient is found.
+        encoder: the width of a network that predicts weights and variances for each signal.
+        loss: on the last layer, on all, or by splitting the measurements.
+        grow_every: add a layer after this many steps.
+        lr: learning rate of the parameters above.
+        network_lr: learning rate of the encoder.
+        half_life: the steps after which both rates have halved.
+    """
+
+    def __init__(
+        self,
+        A: Any,
+        algorithm: Literal["gamp", "vamp", "amp"] = "gamp",
+        layers: int = 10,
+        tau: Setting = "em",
+        weights: Setting = 1.0,
+        mean: Setting = 0.0,
+        var: Setting = "em",
+        noise_var: Setting = "em",
+        damping: Correction = None,
+        step: Correction = None,
+        inflation: Correction = None,
+        variance: Variance = "uniform",
+        gradient: Gradient = "backprop",
+        encoder: int | None = None,
+        loss: Loss = "last",
+        grow_every: int | None = None,
+        lr: float = 0.05,
+        network_lr: float = 2e-3,
+        half_life: int = 200,
+    ) -> None:
+        operator = as_operator(A)
+
+        def given(setting: Any, shape: tuple[int, ...] = operator.in_shape) -> Any:
+            if not isinstance(setting, Learnable):
+                return EM() if setting == "em" else setting
+            start = torch.full(shape if setting.per_entry else (), float(setting.learn))
+            return Learn(start, setting.per_layer)
+
+        net = Unrolled(
+            A,
+            BernoulliGauss(given(tau), given(mean), given(var), given(weights)),
+            AWGN(given(noise_var, operator.out_shape)),
+            layers,
+            algorithm,
+            variance=variance,
+            damping=given(damping),
+            step=given(step),
+            inflation=given(inflation),
+            gradient=gradient,
+            encoder=None if encoder is None else PriorEncoder(A, encoder),
+        )
+        super().__init__(net, loss, grow_every, lr, network_lr, half_life)

@@ -1,0 +1,158 @@
+"""The LightningModule."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+
+from torchgamp.checkpoint import LIGHTNING_KEY, record
+from torchgamp.numerics import abs2
+from torchgamp.operators import Dense, Subsample
+from torchgamp.parameters import Learned
+from torchgamp.problems import generator_for
+from torchgamp.training.data import Batch
+from torchgamp.unrolled import Unrolled
+
+Loss = Literal["last", "all", "split"]
+
+_HELD_OUT_ROWS = 0.06  # of A, in the splitting loss
+_LEAST_ERROR = 1e-12  # keeps the logarithm finite on noiseless data
+
+
+class UnrolledModule(LightningModule):
+    """Trains `net` on batches {"y", "x"} or (y, x), with an optional "A" for each batch.
+
+    Args:
+        loss: the log of the error of the "last" layer, or its mean over "all" layers. "split"
+            needs no x: it hides some measurements, and scores how well they are predicted.
+        grow_every: start with one layer, and add one after this many steps.
+        lr: Adam's rate for `Learn` parameters, which live on log and logit scales.
+        network_lr: the rate for everything else: A, an encoder or a denoiser.
+        half_life: the steps after which both rates have halved.
+    """
+
+    def __init__(
+        self,
+        net: Unrolled,
+        loss: Loss = "last",
+        grow_every: int | None = None,
+        lr: float = 0.05,
+        network_lr: float = 2e-3,
+        half_life: int = 200,
+    ) -> None:
+        super().__init__()
+        if loss not in ("last", "all", "split"):
+            raise ValueError(f"loss must be 'last', 'all' or 'split', not {loss!r}")
+        if not list(net.parameters()):
+            raise ValueError("net has nothing to learn; give a parameter as Learn(start)")
+        positive = {"lr": lr, "network_lr": network_lr, "half_life": half_life}
+        for name, value in (positive | {"grow_every": 1 if grow_every is None else grow_every}).items():
+            if not value > 0:
+                raise ValueError(f"{name} must be positive, not {value}")
+        self.net, self.loss, self.grow_every = net, loss, grow_every
+        self.lr, self.network_lr, self.half_life = lr, network_lr, half_life
+
+    def forward(self, y: Tensor) -> Tensor:
+        return self.net(y)
+
+    def training_step(self, batch: Any) -> Tensor:
+        depth = self.net.layers
+        if self.grow_every is not None:
+            depth = min(depth, 1 + self.global_step // self.grow_every)
+        batch = _as_dict(batch)
+        if self.loss == "split":
+            errors = _split_error(self.net, batch, depth, self.global_step)
+        elif "x" in batch:
+            errors = _errors(self.net, batch, self.loss == "all", depth)
+        else:
+            raise ValueError("the data has no true signals x; train with loss='split'")
+        loss = _decibels(errors).mean()
+        self.log("loss_db", loss.detach(), prog_bar=True, batch_size=len(batch["y"]))
+        return loss
+
+    def validation_step(self, batch: Any) -> None:
+        self._log_error("val", _as_dict(batch))
+
+    def test_step(self, batch: Any) -> None:
+        self._log_error("test", _as_dict(batch))
+
+    def configure_optimizers(self) -> Any:
+        slots = [module.raw for module in self.net.modules() if isinstance(module, Learned)]
+        others = [p for p in self.net.parameters() if all(p is not raw for raw in slots)]
+        groups = [{"params": slots, "lr": self.lr}, {"params": others, "lr": self.network_lr}]
+        optimizer = torch.optim.Adam([group for group in groups if group["params"]])
+        # The rate does not depend on the length of the run, so a run can be extended exactly.
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: max(0.01, 0.5 ** (step / self.half_life))
+        )
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        # One signal that diverges gives a gradient large enough to derail Adam for good.
+        if not torch.nn.utils.clip_grad_norm_(self.parameters(), 5.0).isfinite():
+            optimizer.zero_grad()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[LIGHTNING_KEY] = record(self.net)
+
+    def _log_error(self, stage: str, batch: Batch) -> None:
+        if "x" in batch:
+            name, error = "nmse_db", _errors(self.net, batch, False, None)
+        else:
+            name, error = "split_db", _split_error(self.net, batch, None, 0)
+        options = {"prog_bar": True, "sync_dist": True, "batch_size": len(batch["y"])}
+        self.log(f"{stage}_{name}", _decibels(error).mean(), **options)  # type: ignore[arg-type]
+
+
+@torch.no_grad()
+def evaluate(net: Unrolled, batches: Iterable[Any]) -> Tensor:
+    """The NMSE in dB after each layer, (layers,), with errors and energies summed over `batches`.
+
+    Without true signals, it is one value: the error on measurements hidden from the network.
+    """
+    device, errors, sizes = next(net.parameters()).device, [], []
+    for given in batches:
+        batch = {key: value.to(device) for key, value in _as_dict(given).items()}
+        known = "x" in batch
+        every_layer = net.gradient != "implicit"
+        errors.append(_errors(net, batch, every_layer, None) if known else _split_error(net, batch, None, 0))
+        sizes.append(abs2(batch["x" if known else "y"]).sum())
+    weights = torch.stack(sizes)
+    return _decibels((weights / weights.sum()).to(errors[0]) @ torch.stack(errors)).cpu()
+
+
+def _as_dict(batch: Any) -> Batch:
+    if isinstance(batch, dict):
+        return batch
+    return dict(zip(("y", "x", "A"), [batch] if isinstance(batch, Tensor) else batch, strict=False))
+
+
+def _errors(net: Unrolled, batch: Batch, every_layer: bool, depth: int | None) -> Tensor:
+    """The batch's NMSE after the last layer or each, (1 or layers,)."""
+    frame, states = net.run(batch["y"], batch.get("A"), every_layer=every_layer, depth=depth)
+    return torch.stack([_relative(frame.signal(state.x), batch["x"]) for state in states])
+
+
+def _split_error(net: Unrolled, batch: Batch, depth: int | None, seed: int) -> Tensor:
+    """The NMSE on some measurements, of an estimate made from the others, (1,)."""
+    A = Dense(batch["A"]) if "A" in batch else net.A
+    if A is None or net.encoder is not None or not net.channel.scalable:
+        raise ValueError("loss='split' needs A, a channel with additive noise and no encoder")
+    y = batch["y"].flatten(1)
+    order = torch.randperm(A.m, generator=generator_for(seed)).to(y.device)
+    hidden, shown = order.tensor_split([max(1, round(_HELD_OUT_ROWS * A.m))])
+    part = A.matrix()[..., shown, :] if isinstance(A, Dense) else Subsample(shown, A.out_shape) @ A
+    frame, states = net.run(y[:, shown], part, depth=depth)
+    predicted = A.matvec(frame.signal(states[-1].x).flatten(1))
+    return _relative(predicted[:, hidden], y[:, hidden])[None]
+
+
+def _relative(estimate: Tensor, truth: Tensor) -> Tensor:
+    energy = abs2(truth).sum()
+    return abs2(estimate - truth).sum() / torch.where(energy > 0, energy, 1)
+
+
+def _decibels(error: Tensor) -> Tensor:
+    return 10 * torch.log10(error + _LEAST_ERROR)
