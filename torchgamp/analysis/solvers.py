@@ -1,10 +1,10 @@
 """The solvers of the paper's Figure 1, and ours, in the form that a sweep calls."""
 
 from collections.abc import Callable
-from typing import Any
 
 from torch import Tensor
 
+from torchgamp.channels import AWGN
 from torchgamp.parameters import EM
 from torchgamp.pooling import Smooth
 from torchgamp.priors import BernoulliGauss
@@ -14,8 +14,8 @@ from torchgamp.solver import solve
 Solver = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
-def _gamp(y: Tensor, A: Tensor, prior: BernoulliGauss) -> Any:
-    return solve(y, A, prior, algorithm="gamp", damping=0.9, max_iter=300, real=True).x
+def _gamp(y: Tensor, A: Tensor, prior: BernoulliGauss) -> Tensor:
+    return solve(y, A, prior, algorithm="gamp", damping=0.95, max_iter=400, real=True).x
 
 
 def amp(y: Tensor, A: Tensor, weights: Tensor, k: Tensor) -> Tensor:
@@ -30,7 +30,8 @@ def unweighted(y: Tensor, A: Tensor, weights: Tensor, k: Tensor) -> Tensor:
 
 def genie(y: Tensor, A: Tensor, weights: Tensor, k: Tensor) -> Tensor:
     """Weighted, genie"""
-    return _gamp(y, A, BernoulliGauss((k / weights.sum()).clamp(max=1), 0.0, 1.0, weights))
+    prior = BernoulliGauss((k / weights.sum()).clamp(max=1), 0.0, 1.0, weights)
+    return solve(y, A, prior, AWGN(0.0), algorithm="gamp", real=True).x
 
 
 def weighted(y: Tensor, A: Tensor, weights: Tensor, k: Tensor) -> Tensor:

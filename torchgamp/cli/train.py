@@ -21,7 +21,7 @@ class _Parser(LightningCLI):
 def main(argv: list[str]) -> None:
     """Train, then report on held-out data, and save the network beside Lightning's logs."""
     # Lightning's advice on loaders does not apply to batches that are made in place.
-    for advice in (".*many workers.*", ".*args parameter is intended.*", ".*tensorboardX.*"):
+    for advice in (".*many workers.*", ".*args parameter is intended.*", ".*tensorboardX.*", ".*LeafSpec.*"):
         warnings.filterwarnings("ignore", advice)
     cli = _Parser(
         ConfiguredModule,
@@ -57,7 +57,7 @@ def _report(net: Unrolled, data: SeededData, untrained: torch.Tensor, folder: Pa
     plot_layers({"untrained": untrained, "trained": trained}, folder / "layers.png")
     learned, truth = learned_probabilities(net, first["y"]), data.probabilities
     plot_weights(learned, folder / "weights.png", truth)
-    if truth is not None and truth.std() > 0 and learned.std() > 0:
+    if truth is not None and min(truth.std(), learned.std()) > 1e-4:
         correlation = torch.corrcoef(torch.stack([learned, truth.to(learned)]))[0, 1]
         print(f"Correlation of the learned τ·w with the true profile: {correlation:.3f}")
     print(f"Saved net.pt, layers.png and weights.png in {folder}")

@@ -15,8 +15,11 @@ TauRule = Literal["reweight", "truncate"]
 
 
 def activity(params: Params) -> Tensor:
-    """The prior probability that each entry is non-zero, min(1, τ·w)."""
-    return (params["tau"] * params["weights"]).clamp_max_(1)
+    """The prior probability that each entry is non-zero, min(1, τ·w).
+
+    algorithm="auto" may lower the 1 to a "ceiling".
+    """
+    return (params["tau"] * params["weights"]).clamp_max_(params.get("ceiling", 1))
 
 
 class SpikeSlab(Prior):

@@ -60,7 +60,8 @@ def iterate(
     running, best, best_at = np.arange(batch), np.full(batch, np.inf), np.zeros(batch)
     # Copying every improvement would cost as much as the iteration, so the best estimate is
     # left in `checked`, marked `unsaved`, and copied only if the next one is worse.
-    checked, unsaved, scale = state, np.zeros(batch, dtype=bool), None
+    checked, unsaved = state, np.zeros(batch, dtype=bool)
+    scale, pace = None, np.zeros(batch)
 
     for iteration in range(1, max_iter + 1 if batch else 0):
         previous_x, state = state.x, step(state, problem)
@@ -74,7 +75,8 @@ def iterate(
         scale = error + progress.energy if scale is None else scale
         if tol > 0:
             diverged = progress.has_diverged(scale)
-            converged = progress.has_converged(tol, eps) & ~diverged
+            converged = progress.has_converged(tol, eps, pace) & ~diverged
+            pace = progress.pace
             better = converged | (error < best)
         else:  # every iteration was asked for, so the latest finite one is the answer
             diverged = ~np.isfinite(error + progress.energy)
@@ -99,8 +101,8 @@ def iterate(
         rows = _indices(np.flatnonzero(~done), state.x)
         checked = state = select_signals(state, rows)
         problem = select_signals(problem, rows)
-        running, best, best_at, unsaved, scale = (
-            array[~done] for array in (running, best, best_at, unsaved, scale)
+        running, best, best_at, unsaved, scale, pace = (
+            array[~done] for array in (running, best, best_at, unsaved, scale, pace)
         )
     return outcome
 

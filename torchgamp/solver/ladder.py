@@ -8,6 +8,7 @@ import torch
 
 from torchgamp.framing import Posed
 from torchgamp.layers import LAYERS, Layer, State
+from torchgamp.priors.spike_slab import activity
 from torchgamp.result import Estimate, Result, Status
 from torchgamp.solver.audit import audit
 from torchgamp.solver.iterate import Outcome, iterate
@@ -17,6 +18,9 @@ from torchgamp.solver.warm import Guess
 from torchgamp.tensors import map_tensors, select_signals
 
 _PATIENCE = 30
+_POOR_FIT = 0.02  # expected NMSE
+# Re-weighting makes entries certain to be non-zero, and each wrong one costs a measurement.
+_CEILING = 0.9
 
 
 class Ladder:
@@ -46,6 +50,8 @@ class Ladder:
             new = self._run(attempt, positions, max_iter, tol)
             self._merge(positions, new, attempt.algorithm)
             settled = (new.status == Status.CONVERGED) & (new.nmse <= attempt.accepts_nmse)
+            if attempt.supervised and not attempt.softened and (new.nmse > _POOR_FIT).any():
+                settled &= ~((new.nmse > _POOR_FIT) & self._is_clipped(new))
             self.unsettled[positions] = ~settled if tol > 0 else new.status == Status.DIVERGED
             if not self.unsettled.any():
                 return
@@ -80,6 +86,8 @@ class Ladder:
             guess = select_signals(guess, rows)
         if attempt.damping is not None:
             params = {"damping": problem.energy.new_full((1, 1), attempt.damping)} | params
+        if attempt.softened and self._reweights():
+            params = params | {"ceiling": problem.energy.new_full((1, 1), _CEILING)}
         layer = self.layer
         if (layer.name, layer.variance) != (attempt.algorithm, attempt.variance):
             layer = LAYERS[attempt.algorithm](layer.prior, layer.channel, variance=attempt.variance)
@@ -94,6 +102,16 @@ class Ladder:
         if attempt.supervised:
             audit(outcome, layer, problem)
         return outcome
+
+    def _reweights(self) -> bool:
+        """Whether EM scales weights that the user gave."""
+        weights, em = self.posed.params.get("weights"), self.posed.problem.em
+        return weights is not None and weights.shape[-1] > 1 and "tau" in em and "weights" not in em
+
+    def _is_clipped(self, outcome: Outcome) -> np.ndarray:
+        if not self._reweights():
+            return np.zeros(1, dtype=bool)
+        return (activity(outcome.estimate.params).amax(-1) > _CEILING).numpy(force=True)
 
     def _merge(self, positions: np.ndarray, new: Outcome, algorithm: str) -> None:
         old = self.outcome

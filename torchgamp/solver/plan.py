@@ -22,6 +22,7 @@ class Attempt(NamedTuple):
     damping: float | None = None
     eligible: np.ndarray = np.ones(1, dtype=bool)  # for each signal, or for all
     accepts_nmse: float = np.inf  # a converged run that expects a larger error is not final
+    softened: bool = False  # no entry is taken to be certainly non-zero
     supervised: bool = True  # given up when it stalls, and audited when it ends
 
 
@@ -32,14 +33,14 @@ def attempts(problem: Problem, variance: Variance, owner: Any) -> Iterator[Attem
     good_fit = 1e-2 if small else np.inf
     iid = looks_iid(operator, like)
     yield Attempt("gamp", variance, 0.95, iid, good_fit)
-    yield Attempt("gamp", variance, 0.7, iid, good_fit)
+    yield Attempt("gamp", variance, 0.8, iid, good_fit, softened=True)
 
     work = min(operator.m, operator.n) ** 2 * operator.n if can_decompose(operator) else np.inf
     coherent = np.zeros(1, dtype=bool)
     if work <= _ENTRY_WORK_IF_COHERENT:
         coherent = is_coherent(spectrum(operator, like, owner), like)
     yield Attempt("vamp", "uniform", 0.8, ~coherent, good_fit)
-    yield Attempt("vamp", "uniform", 0.4, ~coherent, good_fit)
+    yield Attempt("vamp", "uniform", 0.4, ~coherent, good_fit, softened=True)
     affordable = coherent | small | (~iid & (work <= _ENTRY_WORK_AS_LAST_RESORT))
     yield Attempt("vamp", "entry", 0.5, affordable)
-    yield Attempt("vamp", "entry", 0.25, affordable)
+    yield Attempt("vamp", "entry", 0.25, affordable, softened=True)

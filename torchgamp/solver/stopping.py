@@ -38,14 +38,19 @@ class Progress(NamedTuple):
         """The expected squared error. An estimate that still moves cannot be trusted further."""
         return self.variance + self.step
 
-    def has_converged(self, tol: float, eps: float) -> np.ndarray:
+    @property
+    def pace(self) -> np.ndarray:
+        """The step, as a share of the error that remains."""
+        return self.step / (self.variance + 1e-300)
+
+    def has_converged(self, tol: float, eps: float, earlier_pace: np.ndarray) -> np.ndarray:
         """Whether the last step is negligible beside the error that remains, or is rounding.
 
-        Near a phase transition a run crawls along a plateau before it finds the signal, so a
-        poor fit must meet a tighter tolerance.
+        Near a phase transition a run crawls for a long time before it finds the signal. So
+        unless the fit is good and the steps are dying away, the tolerance is far tighter.
         """
-        poor = self.variance > _GOOD_FIT * self.energy
-        limit = np.where(poor, tol * _PLATEAU_TIGHTENING, tol) * self.variance
+        landing = (self.variance < _GOOD_FIT * self.energy) & (self.pace < 0.5 * earlier_pace)
+        limit = np.where(landing, tol, tol * _PLATEAU_TIGHTENING) * self.variance
         return self.step <= limit + max(8 * eps, 1e-13) ** 2 * self.energy
 
     def has_diverged(self, scale: np.ndarray) -> np.ndarray:

@@ -1,25 +1,16 @@
-"""Filling in the missing pixels of an image."""
+"""From an image and a mask to unit-variance channels, and back."""
 
-import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchgamp.channels import AWGN
+from torchgamp.inpainting.kriging import krige, power_law
+from torchgamp.inpainting.scattered import fill_scattered, is_scattered
 from torchgamp.numerics import normal_like
-from torchgamp.operators import DCT, Mask, Operator
-from torchgamp.parameters import EM
-from torchgamp.pooling import Groups
-from torchgamp.priors import BernoulliGauss, GaussianMixture, Prior, SpikeSlab
-from torchgamp.solver import solve
+from torchgamp.operators import DCT
 from torchgamp.tensors import as_tensor, require_finite, working_dtype
 
-_BANDS_PER_OCTAVE, _ORIENTATIONS = 3, 4
-_COMPONENTS = ((0.5, 0.3), (0.45, 1.0), (0.05, 8.0))  # share and relative variance at the start
-_ITERATIONS = 20
-_DAMPING = 0.8
-_POWER = 2.6
 _UNCERTAINTY_DRAWS = 24
 
 
@@ -31,8 +22,8 @@ class Inpainted(NamedTuple):
 def inpaint(image: Any, mask: Any, uncertainty: bool = False) -> Inpainted:
     """Estimate `image`, (height, width) or (height, width, channels), where `mask` is zero.
 
-    The DCT coefficients get a Gaussian-mixture prior for each band of frequency and direction,
-    learned from the measured pixels. Those are returned as they are, and the rest are never read.
+    The variances of its DCT coefficients are learned from the measured pixels. Those are
+    returned as they are, and the rest are never read.
     """
     given = as_tensor(image, "image")
     pixels, measured = _checked(given, as_tensor(mask, "mask").to(given.device))
@@ -48,9 +39,7 @@ def inpaint(image: Any, mask: Any, uncertainty: bool = False) -> Inpainted:
     unmixing = torch.linalg.pinv(mixing, rtol=1e-6)
     y = ((unmixing @ (pixels.flatten(1) - mean)).view_as(pixels) * measured).float()
 
-    synthesis = DCT(measured.shape).H
-    A = Mask(measured) @ synthesis
-    result = _run(y, A, _banded_prior(measured.shape, y.device))
+    components, power = _fill(y, measured)
 
     def coloured(components: Tensor) -> Tensor:
         return (mixing @ components.flatten(-2).double()).unflatten(-1, measured.shape)
@@ -58,11 +47,11 @@ def inpaint(image: Any, mask: Any, uncertainty: bool = False) -> Inpainted:
     def shaped(channels: Tensor) -> Tensor:
         return channels.movedim(0, -1).reshape(given.shape).to(dtype)
 
-    filled = coloured(synthesis(result.x)) + mean[..., None]
+    filled = coloured(components) + mean[..., None]
     restored = shaped(torch.where(measured, pixels, filled))
     if not uncertainty:
         return Inpainted(restored, None)
-    errors = coloured(_simulated_errors(result.x.square() + result.x_var, A, synthesis))
+    errors = coloured(_simulated_errors(power, power_law(y, measured), measured))
     return Inpainted(restored, shaped(errors.square().mean(0).sqrt() * ~measured))
 
 
@@ -89,31 +78,18 @@ def _checked(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     return torch.atleast_3d(image.to(working_dtype(image.dtype))).movedim(-1, 0), planes.any(-1)
 
 
-def _run(y: Tensor, A: Operator, prior: Prior) -> Any:
-    return solve(
-        y, A, prior, AWGN(1e-6), algorithm="vamp", damping=_DAMPING, max_iter=_ITERATIONS, tol=0
-    )
+def _fill(y: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
+    """The filled channels, and the variances of their DCT coefficients."""
+    if is_scattered(measured):
+        filled, power = fill_scattered(y, measured)
+        if (filled - y)[:, measured].square().mean() < 0.02:  # else VAMP has not settled
+            return filled, power
+    power = power_law(y, measured)
+    return krige(y, measured, power), power
 
 
-def _banded_prior(shape: tuple[int, ...], device: torch.device) -> Prior:
-    """For an image of unit variance, starting from the power law of natural images."""
-    down, across = ((torch.arange(size, device=device) + 0.5) * (max(shape) / size) for size in shape)
-    radius, angle = torch.hypot(down[:, None], across), torch.atan2(down[:, None], across)
-    ring = (_BANDS_PER_OCTAVE * radius.clamp_min(4).log2()).long()
-    bands = Groups(ring * _ORIENTATIONS + (angle * (2 / math.pi * _ORIENTATIONS)).long())
-    power = (radius + 1) ** -_POWER
-    slab = GaussianMixture(
-        len(_COMPONENTS),
-        share=[EM(share, bands) for share, _ in _COMPONENTS],
-        mean=0.0,
-        var=[EM(size * power / power.mean(), bands) for _, size in _COMPONENTS],
-    )
-    return SpikeSlab(slab, tau=1.0)
-
-
-def _simulated_errors(power: Tensor, A: Operator, synthesis: Operator) -> Tensor:
-    """What inpainting gets wrong on random images with this spectrum: (draws, *power.shape)."""
-    power = power.clamp_min(1e-12)
-    generator, prior = torch.Generator().manual_seed(0), BernoulliGauss(1.0, 0.0, power)
-    draws = (power.sqrt() * normal_like(power, generator) for _ in range(_UNCERTAINTY_DRAWS))
-    return torch.stack([synthesis(_run(A(x), A, prior).x - x) for x in draws])
+def _simulated_errors(power: Tensor, assumed: Tensor, measured: Tensor) -> Tensor:
+    """What filling gets wrong on random images with the spectrum `power`, one for each draw."""
+    noise = normal_like(power.expand(_UNCERTAINTY_DRAWS, -1, -1, -1), torch.Generator().manual_seed(0))
+    images = DCT(measured.shape).adjoint(power.sqrt() * noise)
+    return torch.stack([krige(image * measured, measured, assumed) - image for image in images])

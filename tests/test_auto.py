@@ -1,0 +1,96 @@
+"""The default algorithm on matrices and signals that break plain GAMP."""
+
+import math
+
+import pytest
+import torch
+
+import torchgamp as tg
+from experiments.hard_cases import CASES
+from tests.helpers import problem
+from torchgamp.matrices import FAMILIES
+from torchgamp.operators import spectrum
+from torchgamp.problems import generator_for, support_oracle
+
+pytestmark = pytest.mark.filterwarnings("ignore::torchgamp.ConvergenceWarning")
+
+ALLOWED_GAP = {"condition number 1e4": 12, "column norms spread 100×": 4, "noiseless float32": 45}
+
+
+def outcomes(name, seeds):
+    for p in map(CASES[name].draw, seeds):
+        result = tg.solve(p.y, p.A, real=not p.x.is_complex())
+        assert result.x.isfinite().all()
+        assert result.x_var.isfinite().all()
+        yield p, result, tg.nmse_db(result.x, p.x)
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.solvable])
+def test_hard_cases_end_near_the_oracle(name):
+    gaps = [error - tg.nmse_db(support_oracle(*p), p.x) for p, _, error in outcomes(name, range(5))]
+    assert torch.stack(gaps).median() < ALLOWED_GAP.get(name, 2)
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.solvable])
+def test_failure_is_never_confident(name):
+    for _, result, error in outcomes(name, range(5)):
+        assert error < -10 or not result.converged or result.expected_nmse_db > -20
+
+
+def test_a_noise_level_given_far_too_low_is_not_trusted():
+    p = problem(8, snr_db=5)
+    result = tg.solve(p.y, p.A, tg.BernoulliGauss(0.1, 0.0, 1.0), tg.AWGN(1e-8))
+    assert (~result.converged | (result.expected_nmse_db > -15)).all()
+
+
+@pytest.mark.parametrize("matrix", ["gaussian", "condition_100"])
+@pytest.mark.parametrize(("of_y", "of_a"), [(1e12, 1), (1e-12, 1), (1, 1e12), (1, 1e-12)])
+def test_scale_does_not_matter(matrix, of_y, of_a):
+    A, x = FAMILIES[matrix](100, 200, generator_for(0)), problem().x
+    y = x @ A.T + 1e-3 * torch.randn(4, 100)
+    plain, scaled = tg.solve(y, A), tg.solve(y * of_y, A * of_a)
+    assert tg.nmse_db(scaled.x * (of_a / of_y), plain.x).max() < -70
+    torch.testing.assert_close(scaled.expected_nmse_db, plain.expected_nmse_db, atol=0.1, rtol=0)
+
+
+@pytest.fixture
+def decompositions(monkeypatch):
+    calls, factorise = [], spectrum._factorise
+    monkeypatch.setattr(spectrum, "_factorise", lambda *a: calls.append(a) or factorise(*a))
+    return calls
+
+
+@pytest.mark.parametrize("matrix", ["gaussian", "dct", "hadamard"])
+def test_iid_and_orthogonal_rows_pay_for_no_decomposition(matrix, decompositions):
+    A, x = FAMILIES[matrix](256, 512, generator_for(0)), problem(n=512).x
+    assert tg.solve(x @ A.T, A).converged.all()
+    assert not decompositions
+
+
+def test_a_decomposition_is_reused_until_the_matrix_changes(decompositions):
+    A, x = FAMILIES["condition_100"](100, 200, generator_for(0)).numpy(), problem().x
+    for _ in range(2):
+        tg.solve(x.numpy() @ A.T, A)
+    assert len(decompositions) == 1
+    A[:, :5] *= -1
+    assert tg.nmse_db(tg.solve(x.numpy() @ A.T, A).x, x).max() < -70
+
+
+@pytest.mark.parametrize("name", ["condition number 100", "column norms spread 100×", "entries in {0, 1}"])
+def test_conjugate_gradients_match_the_decomposition(name, monkeypatch, decompositions):
+    p = CASES[name].draw(1)
+    exact = tg.nmse_db(tg.solve(p.y, p.A).x, p.x)
+    monkeypatch.setattr(spectrum, "_MAX_SIDE", 10)
+    assert tg.nmse_db(tg.solve(p.y, p.A.clone()).x, p.x) < exact + 1.5
+    assert len(decompositions) == 1
+
+
+@pytest.mark.parametrize("variance", ["uniform", "entry"])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@pytest.mark.parametrize(("m", "rank"), [(30, 30), (30, 20), (70, 50), (70, 35)])
+def test_vamp_with_a_gaussian_prior_is_ridge_regression(m, rank, dtype, variance):
+    A = torch.randn(m, rank, dtype=dtype) @ torch.randn(rank, 50, dtype=dtype) / math.sqrt(m * rank)
+    y = A @ torch.randn(50, dtype=dtype) + 0.1 * torch.randn(m, dtype=dtype)
+    options = {"algorithm": "vamp", "variance": variance, "damping": 0.8, "tol": 0, "max_iter": 100}
+    x = tg.solve(y, A, tg.BernoulliGauss(1.0, 0.0, 1.0), tg.AWGN(0.01), **options).x
+    assert tg.nmse_db(x, torch.linalg.solve(A.mH @ A + 0.01 * torch.eye(50), A.mH @ y)) < -35

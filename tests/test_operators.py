@@ -1,0 +1,133 @@
+import copy
+import importlib.util
+import math
+import sys
+from unittest.mock import MagicMock
+
+import numpy as np
+import pylops
+import pytest
+import pywt
+import scipy.fft
+import scipy.sparse
+import torch
+from scipy.sparse.linalg import aslinearoperator
+
+import torchgamp as tg
+from torchgamp import operators as ops
+
+RNG = np.random.default_rng(0)
+REAL = RNG.normal(size=(7, 15))
+COMPLEX = REAL + 1j * RNG.normal(size=(7, 15))
+KEEP, MASKS = RNG.random((3, 5)) < 0.5, RNG.random((2, 2, 15)) < 0.5
+
+
+def matrix_of(transform, shape):
+    return np.stack([transform(unit.reshape(shape)).ravel() for unit in np.eye(math.prod(shape))], 1)
+
+
+def dct(*shape):
+    return matrix_of(lambda x: scipy.fft.dctn(x, norm="ortho"), shape)
+
+
+def dft(*shape):
+    return matrix_of(lambda x: np.fft.fftn(x, norm="ortho"), shape)
+
+
+def dwt(name, levels, *shape):
+    return matrix_of(lambda x: pywt.coeffs_to_array(pywt.wavedecn(x, name, "periodization", levels))[0], shape)
+
+
+def thinned(matrix):
+    return matrix * (REAL > 0.3)
+
+
+OPERATORS = {
+    "dense": lambda: (REAL, REAL),
+    "dense complex": lambda: (COMPLEX, COMPLEX),
+    "dense per signal": lambda: (np.stack([REAL, COMPLEX]),) * 2,
+    **{f"dct {s}": lambda s=s: (ops.DCT(s), dct(*s)) for s in [(1,), (2,), (7,), (8,), (3, 4, 5)]},
+    "inverse dct": lambda: (ops.DCT((3, 5)).H, dct(3, 5).T),
+    "fourier": lambda: (ops.Fourier((3, 4)), dft(3, 4)),
+    "subsampled dct": lambda: (ops.subsampled_dct((3, 5), KEEP), dct(3, 5)[KEEP.ravel()]),
+    "subsampled fourier": lambda: (ops.subsampled_fourier(15, [4, 0, 11]), dft(15)[[4, 0, 11]]),
+    "random signs": lambda: (ops.subsampled_fourier((3, 5), 6, signs=True), None),
+    "gains": lambda: (ops.Mask(COMPLEX[0]), np.diag(COMPLEX[0])),
+    "masks per signal": lambda: (ops.Mask(MASKS, 15) @ ops.DCT(15), MASKS[..., None] * dct(15)),
+    "matrix after transform": lambda: (torch.tensor(REAL) @ ops.Fourier((3, 5)), REAL @ dft(3, 5)),
+    "haar": lambda: (ops.Wavelet(16, "haar", 3), dwt("haar", 3, 16)),
+    "db4": lambda: (ops.Wavelet(32, "db4", 2), dwt("db4", 2, 32)),
+    "db2 image": lambda: (ops.Wavelet((12, 16), "db2", 2), dwt("db2", 2, 12, 16)),
+    "wavelet odd": lambda: (ops.Wavelet((7, 13), "sym4", 2), None),
+    "scipy sparse": lambda: (scipy.sparse.csc_array(thinned(COMPLEX)), thinned(COMPLEX)),
+    "torch sparse": lambda: (torch.tensor(thinned(REAL)).to_sparse(), thinned(REAL)),
+    "functions": lambda: (
+        ops.Functions(lambda x: x.cumsum(1), lambda y: y.flip(1).cumsum(1).flip(1), 9, 9),
+        np.tri(9),
+    ),
+    "scipy operator": lambda: (aslinearoperator(COMPLEX), COMPLEX),
+    "pylops": lambda: (op := pylops.FirstDerivative((3, 5), axis=1), op.todense()),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", OPERATORS)
+def test_each_operator_keeps_the_contract(name, dtype):
+    A, matrix = OPERATORS[name]()
+    ops.check_operator(copy.deepcopy(ops.as_operator(A)), matrix, dtype)
+
+
+def test_the_contract_catches_a_wrong_adjoint_and_a_false_promise():
+    with pytest.raises(AssertionError, match="adjoint"):
+        ops.check_operator(ops.Functions(lambda x: x.cumsum(1), lambda y: y.cumsum(1), 5, 5))
+    with pytest.raises(AssertionError, match=r"squared_norm|row_gains"):
+        ops.check_operator(ops.Functions(lambda x: 2 * x, lambda y: 2 * y, 5, 5, orthonormal_rows=True))
+
+
+@pytest.mark.parametrize(("count", "m"), [(1, 400), (3, 400), (1, 401), (128, 400)])
+def test_every_product_kernel_agrees_with_float64(count, m):
+    A, x = torch.randn(m, 500, requires_grad=True), torch.randn(count, 500, requires_grad=True)
+    operator = ops.Dense(A)
+    outputs = operator.adjoint(operator(x)), x.double() @ A.double().T @ A.double()
+    fast, exact = ([out, *torch.autograd.grad(out.square().sum(), [A, x])] for out in outputs)
+    assert all(tg.nmse_db(a, b, 2) < -100 for a, b in zip(fast, exact, strict=True))
+
+
+SENSING = {
+    "dct": lambda: ops.subsampled_dct((25, 41), 450, signs=True),
+    "fourier": lambda: ops.subsampled_fourier((25, 41), 220),
+    "masks per signal": lambda: ops.Mask(torch.rand(3, 25, 41) < 0.45, (25, 41)) @ ops.DCT((25, 41)).H,
+    "masked fourier": lambda: ops.Mask(torch.rand(3, 1025) < 0.3, 1025) @ ops.Fourier((25, 41)),
+    "wavelets": lambda: ops.subsampled_dct((25, 41), 450, signs=True) @ ops.Wavelet((25, 41)).H,
+    "sparse": lambda: ops.as_operator(scipy.sparse.random(500, 1025, 0.03, random_state=0)),
+    "pylops": lambda: ops.as_operator(
+        pylops.Restriction(1025, RNG.permutation(1025)[:450]) @ pylops.signalprocessing.DCT(1025)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SENSING)
+def test_solve_keeps_the_signals_shape(name):
+    A = SENSING[name]()
+    weights = torch.rand(A.in_shape)
+    x = torch.randn(3, *A.in_shape) * (torch.rand(3, *A.in_shape) < 0.2 * weights)
+    result = tg.solve(A @ x, A, tg.BernoulliGauss(weights=weights), real=True)
+    assert result.x.shape == result.params["weights"].shape == x.shape
+    assert tg.nmse_db(result.x, x, len(A.in_shape)).max() < -70
+
+
+def test_deepinv_physics(monkeypatch):
+    if importlib.util.find_spec("deepinv") is None:
+        pytest.skip("deepinv is not installed")
+    if importlib.util.find_spec("torchvision") is None:  # imported by deepinv, unused by physics
+        for module in TORCHVISION_MODULES:
+            monkeypatch.setitem(sys.modules, f"torchvision{module}", MagicMock())
+    import deepinv
+
+    physics = deepinv.physics.CompressedSensing(m=130, img_size=(1, 16, 16))
+    ops.check_operator(ops.Physics(physics, (1, 16, 16)), dtype=torch.float32)
+    x = torch.randn(2, 1, 16, 16) * (torch.rand(2, 1, 16, 16) < 0.1)
+    assert tg.nmse_db(tg.solve(physics.A(x), physics).x, x, 3).max() < -70
+
+
+TORCHVISION_MODULES = ["", ".transforms", ".transforms.functional", ".utils", ".datasets", ".models", ".ops"]
