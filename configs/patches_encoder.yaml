@@ -8,11 +8,12 @@ model:
   var: 1.0  # the encoder replaces it, and the weights
   noise_var: {learn: 1e-5}
   encoder: 256
-  half_life: 600
+  half_life: 450
 data:
   class_path: ImagePatches
   init_args:
     train: [astronaut, brick, grass, gravel, cell]
     test: [camera]
+    batch_size: 100
 trainer:
-  max_epochs: 20
+  max_epochs: 14

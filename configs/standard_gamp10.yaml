@@ -5,6 +5,7 @@ model:
   tau: {learn: 0.3, per_layer: true}
   var: {learn: 0.3, per_layer: true}
   noise_var: em
+  damping: {learn: 0.98, per_layer: true}
   step: {learn: 1.0, per_layer: true}
   inflation: {learn: 1.0, per_layer: true}
 data:

@@ -17,12 +17,10 @@ from spgl1 import spgl1
 
 
 def omp(y: np.ndarray, A: np.ndarray, noise_var: float) -> np.ndarray:
-    """scikit-learn's orthogonal matching pursuit, told the noise level."""
-    norms = np.sqrt(np.einsum("ij,ij->j", A, A))  # it assumes columns of unit norm
-    norms[norms == 0] = 1
+    """scikit-learn's orthogonal matching pursuit, told the noise. It needs unit columns."""
     model = OrthogonalMatchingPursuit(tol=len(y) * noise_var, fit_intercept=False)
     with warnings.catch_warnings(action="ignore"):
-        return model.fit(A / norms, y).coef_ / norms
+        return model.fit(A, y).coef_
 
 
 def basis_pursuit(y: np.ndarray, A: Any, noise_var: float = 0, iterations: int = 300) -> np.ndarray:

@@ -15,7 +15,9 @@ def problem(batch=4, m=100, n=200, density=0.1, snr_db=40.0, seed=0, dtype=torch
 
 def gap_to_oracle(estimate, p):
     """The median dB by which a batch of estimates is worse than the support oracle."""
-    oracle = [support_oracle(y, p.A, x, var) for y, x, var in zip(p.y, p.x, p.noise_var, strict=True)]
+    oracle = [
+        support_oracle(y, p.A, x, var) for y, x, var in zip(p.y, p.x, p.noise_var, strict=True)
+    ]
     return tg.nmse_db(estimate, p.x).median() - tg.nmse_db(torch.stack(oracle), p.x).median()
 
 

@@ -25,7 +25,10 @@ GRID = Grid(n=100, deltas=[0.3, 0.6], rho_step=0.1, trials=3)
 )
 def test_transitions_match_published_values(delta, wanted):
     models = [(), (paper_weights(1000), "exact"), (paper_weights(1000), "bernoulli")]
-    got = [l1_minimax(delta)[0], *(analysis.predicted_transition(delta, *model) for model in models)]
+    got = [
+        l1_minimax(delta)[0],
+        *(analysis.predicted_transition(delta, *model) for model in models),
+    ]
     assert got == pytest.approx(wanted, abs=0.005)
 
 
@@ -45,7 +48,9 @@ def test_state_evolution_tracks_a_simulation(algorithm, matrix, slab):
     x = sparse_signals(p, 31, generator, A.dtype)
     x = x.abs() if slab == "nonnegative" else x
     y = x @ A.T + 1e-2 * torch.randn(31, 1000, dtype=A.dtype)
-    prior = tg.SpikeSlab(tg.Gaussian(0.0, 1.0) if slab == "gaussian" else tg.NonNegative(1.0), 1.0, p)
+    prior = tg.SpikeSlab(
+        tg.Gaussian(0.0, 1.0) if slab == "gaussian" else tg.NonNegative(1.0), 1.0, p
+    )
     history = tg.Unrolled(A, prior, tg.AWGN(1e-4), 10, algorithm).posterior(y, every_layer=True).x
     values = torch.linalg.svdvals(A) if "condition" in matrix else None
     predicted = analysis.state_evolution(
@@ -58,7 +63,9 @@ def test_measurements_needed_is_where_state_evolution_reaches_the_target():
     prior, channel = tg.BernoulliGauss(0.1, 0.0, 1.0), tg.AWGN(2e-5)
     for target in (-30, -45):
         m = analysis.measurements_needed(prior, 1000, channel, target)
-        fewer, more = (analysis.state_evolution(prior, channel, f * m / 1000, 200)[-1] for f in (0.97, 1.03))
+        fewer, more = (
+            analysis.state_evolution(prior, channel, f * m / 1000, 200)[-1] for f in (0.97, 1.03)
+        )
         assert more < target < fewer
     with pytest.raises(ValueError, match="no number of measurements"):
         analysis.measurements_needed(prior, 1000, channel, -60)
@@ -78,7 +85,9 @@ def test_logistic_fit():
 def test_a_sweep_does_not_depend_on_splitting_or_interruption(tmp_path):
     wanted, calls = phase_transition(GRID, ["amp", "weighted"]), []
     for rank in range(3):
-        phase_transition(GRID, ["amp", "weighted"], tmp_path / "split.json", rank=rank, world_size=3)
+        phase_transition(
+            GRID, ["amp", "weighted"], tmp_path / "split.json", rank=rank, world_size=3
+        )
     assert load_sweep(tmp_path / "split.json") == wanted
     assert wanted.transitions("weighted")[0.6].rho > wanted.transitions("amp")[0.6].rho + 0.1
 
@@ -96,11 +105,24 @@ def test_a_sweep_does_not_depend_on_splitting_or_interruption(tmp_path):
 
 def test_the_command_gives_the_same_under_torchrun(tmp_path):
     config = tmp_path / "sweep.yaml"
-    config.write_text("grid: {n: 100, deltas: [0.3, 0.6], rho_step: 1e-1, trials: 3, weights: flat}\nsolvers: [amp]")
+    config.write_text(
+        "grid: {n: 100, deltas: [0.3, 0.6], rho_step: 1e-1, trials: 3, weights: flat}\nsolvers: [amp]"
+    )
     options = ["phase-transition", f"--config={config}"]
     assert main([*options, f"--out={tmp_path / 'one.json'}"]) == 0
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29731"]
-    subprocess.run([*torchrun, "-m", "torchgamp", *options, f"--out={tmp_path / 'two.json'}"], check=True, timeout=120)
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        "--master-port=29731",
+    ]
+    subprocess.run(
+        [*torchrun, "-m", "torchgamp", *options, f"--out={tmp_path / 'two.json'}"],
+        check=True,
+        timeout=120,
+    )
     assert load_sweep(tmp_path / "one.json") == load_sweep(tmp_path / "two.json")
     assert (tmp_path / "two.png").exists()
 
@@ -110,7 +132,11 @@ def test_format_1_still_opens_and_other_files_are_left_alone(tmp_path):
     assert sweep.grid == GRID
     assert sweep.transitions("amp")[0.6].rho == pytest.approx(0.44, abs=0.1)
     content = json.loads((DATA / "format1_sweep.json").read_text())
-    for text, message in ((content | {"format": 2}, "upgrade"), ([1], "no sweep"), (content, "another seed")):
+    for text, message in (
+        (content | {"format": 2}, "upgrade"),
+        ([1], "no sweep"),
+        (content, "another seed"),
+    ):
         (tmp_path / "out.json").write_text(json.dumps(text))
         with pytest.raises(ValueError, match=message):
             phase_transition(Grid(**content["grid"] | {"seed": 1}), ["amp"], tmp_path / "out.json")

@@ -76,7 +76,9 @@ def test_a_decomposition_is_reused_until_the_matrix_changes(decompositions):
     assert tg.nmse_db(tg.solve(x.numpy() @ A.T, A).x, x).max() < -70
 
 
-@pytest.mark.parametrize("name", ["condition number 100", "column norms spread 100×", "entries in {0, 1}"])
+@pytest.mark.parametrize(
+    "name", ["condition number 100", "column norms spread 100×", "entries in {0, 1}"]
+)
 def test_conjugate_gradients_match_the_decomposition(name, monkeypatch, decompositions):
     p = CASES[name].draw(1)
     exact = tg.nmse_db(tg.solve(p.y, p.A).x, p.x)
@@ -93,4 +95,4 @@ def test_vamp_with_a_gaussian_prior_is_ridge_regression(m, rank, dtype, variance
     y = A @ torch.randn(50, dtype=dtype) + 0.1 * torch.randn(m, dtype=dtype)
     options = {"algorithm": "vamp", "variance": variance, "damping": 0.8, "tol": 0, "max_iter": 100}
     x = tg.solve(y, A, tg.BernoulliGauss(1.0, 0.0, 1.0), tg.AWGN(0.01), **options).x
-    assert tg.nmse_db(x, torch.linalg.solve(A.mH @ A + 0.01 * torch.eye(50), A.mH @ y)) < -35
+    assert tg.nmse_db(x, torch.linalg.solve(A.mH @ A + 0.01 * torch.eye(50), A.mH @ y)) < -100

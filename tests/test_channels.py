@@ -21,7 +21,9 @@ def in_bin(y, z):
 
 
 def contaminated(y, z):
-    return torch.logaddexp(*[math.log(p / v**0.5) - (y - z) ** 2 / (2 * v) for p, v in ((0.9, 0.04), (0.1, 9.04))])
+    return torch.logaddexp(
+        *[math.log(p / v**0.5) - (y - z) ** 2 / (2 * v) for p, v in ((0.9, 0.04), (0.1, 9.04))]
+    )
 
 
 def poisson(y, z):
@@ -41,7 +43,9 @@ CHANNELS = {
 }
 
 
-@pytest.mark.parametrize(("o", "v"), [(0.3, 1.0), (-0.4, 0.01), (-9.0, 0.05), (9.0, 0.1), (0.0, 9.0)])
+@pytest.mark.parametrize(
+    ("o", "v"), [(0.3, 1.0), (-0.4, 0.01), (-9.0, 0.05), (9.0, 0.1), (0.0, 9.0)]
+)
 @pytest.mark.parametrize("name", CHANNELS)
 def test_float32_matches_numerical_integration_far_into_the_tails(name, o, v):
     channel, log_prob, y = CHANNELS[name]
@@ -50,7 +54,10 @@ def test_float32_matches_numerical_integration_far_into_the_tails(name, o, v):
     mean = (weights * z).sum(0)
     var = (weights * (z - mean) ** 2).sum(0)
 
-    centre, spread = torch.full((1, 4), o, requires_grad=True), torch.full((1, 1), v, requires_grad=True)
+    centre, spread = (
+        torch.full((1, 4), o, requires_grad=True),
+        torch.full((1, 1), v, requires_grad=True),
+    )
     q, u = channel(channel.encode(y), centre, spread, values(channel, torch.float32))
     assert ((o + v * q - mean).abs() < 2e-3 * var.sqrt()).all()
     assert ((v * (1 - v * u) - var).abs() < 5e-3 * var + 1e-6 * v).all()
@@ -70,9 +77,13 @@ def test_complex_channels_match_numerical_integration(name):
         log_prob = torch.logaddexp(*parts)
     weights = torch.softmax(log_prob - (z - o).abs() ** 2 / v, 0)
     mean = (weights * z).sum()
-    q, u = channel(channel.encode(y), torch.tensor([[o]]), torch.tensor([[v]]), values(channel, torch.float32))
+    q, u = channel(
+        channel.encode(y), torch.tensor([[o]]), torch.tensor([[v]]), values(channel, torch.float32)
+    )
     assert (o + v * q).item() == pytest.approx(mean.item(), abs=1e-4)
-    assert (v * (1 - v * u)).item() == pytest.approx((weights * (z - mean).abs() ** 2).sum().item(), abs=1e-4)
+    assert (v * (1 - v * u)).item() == pytest.approx(
+        (weights * (z - mean).abs() ** 2).sum().item(), abs=1e-4
+    )
 
 
 def test_two_bits_beat_treating_them_as_awgn():
@@ -80,7 +91,10 @@ def test_two_bits_beat_treating_them_as_awgn():
     step = p.y.std()
     thresholds = step * torch.tensor([-1.0, 0.0, 1.0])
     bins = torch.bucketize(p.y, thresholds)
-    modelled, naive = tg.solve(bins, p.A, channel=tg.Quantized(thresholds)), tg.solve(step * (bins - 1.5), p.A)
+    modelled, naive = (
+        tg.solve(bins, p.A, channel=tg.Quantized(thresholds)),
+        tg.solve(step * (bins - 1.5), p.A),
+    )
     assert tg.nmse_db(modelled.x, p.x).median() < tg.nmse_db(naive.x, p.x).median() - 4
 
 

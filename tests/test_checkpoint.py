@@ -9,23 +9,31 @@ A = problem(m=12, n=16).A
 NETS = {
     "learned": lambda: tg.Unrolled(
         tg.Learn(A.double()),
-        tg.BernoulliGauss(tg.Learn(0.3), 0.0, tg.Learn(1.0, True), tg.Learn(torch.linspace(0, 1, 16))),
+        tg.BernoulliGauss(
+            tg.Learn(0.3), 0.0, tg.Learn(1.0, True), tg.Learn(torch.linspace(0, 1, 16))
+        ),
         tg.AWGN(tg.Learn(1e-3)),
         3,
         damping=tg.Learn(0.9, True),
     ),
-    "complex": lambda: tg.Unrolled(A * (1 + 2j), tg.BernoulliGauss(2.0, tg.Learn(1j), weights=torch.rand(16))),
+    "complex": lambda: tg.Unrolled(
+        A * (1 + 2j), tg.BernoulliGauss(2.0, tg.Learn(1j), weights=torch.rand(16))
+    ),
     "pooled": lambda: tg.Unrolled(
         ops.subsampled_fourier((4, 4), 12, signs=True) @ ops.Wavelet((4, 4), "haar").H,
         tg.SpikeSlab(
-            tg.GaussianMixture(2, tg.EM(0.5, tg.Groups(torch.arange(16) // 4)), [0.0, tg.Learn(0.1)]),
+            tg.GaussianMixture(
+                2, tg.EM(0.5, tg.Groups(torch.arange(16) // 4)), [0.0, tg.Learn(0.1)]
+            ),
             weights=tg.EM(pool=tg.Smooth(2.0)),
         ),
         tg.Outliers(rate=0.1),
         algorithm="vamp",
         real=True,
     ),
-    "quantized": lambda: tg.Unrolled(A.to_sparse(), tg.SpikeSlab(tg.NonNegative()), tg.Quantized([0.0])),
+    "quantized": lambda: tg.Unrolled(
+        A.to_sparse(), tg.SpikeSlab(tg.NonNegative()), tg.Quantized([0.0])
+    ),
     "masked": lambda: tg.Unrolled(
         ops.Mask(torch.rand(12) < 0.8) @ ops.DCT(12),
         tg.SpikeSlab(tg.Laplace(), weights=tg.EM(pool=tg.Shared()), tau_rule="truncate"),
@@ -49,7 +57,9 @@ def test_a_network_comes_back_whole(name, tmp_path):
 def test_format_1_still_opens():
     saved = torch.load(DATA / "format1_expected.pt")
     for name, x in saved["x"].items():
-        torch.testing.assert_close(tg.load(DATA / f"format1_{name}.pt")(saved["y"]), x, rtol=1e-3, atol=1e-4)
+        torch.testing.assert_close(
+            tg.load(DATA / f"format1_{name}.pt")(saved["y"]), x, rtol=1e-3, atol=1e-4
+        )
 
 
 def test_parts_of_ones_own_load_into_a_rebuilt_network(tmp_path):

@@ -20,7 +20,9 @@ Y = X @ A.T
 def save_mat_v73(path, arrays):
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, array in arrays.items():
-            file.create_dataset(name, data=np.atleast_2d(array).T).attrs["MATLAB_class"] = np.bytes_("double")
+            file.create_dataset(name, data=np.atleast_2d(array).T).attrs["MATLAB_class"] = (
+                np.bytes_("double")
+            )
     with path.open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
 
@@ -33,7 +35,12 @@ WRITERS = {
     ),
     "v73.mat": save_mat_v73,
 }
-LAYOUTS = {"vector": lambda a: a[0], "column": lambda a: a[:1].T, "rows": lambda a: a, "columns": lambda a: a.T}
+LAYOUTS = {
+    "vector": lambda a: a[0],
+    "column": lambda a: a[:1].T,
+    "rows": lambda a: a,
+    "columns": lambda a: a.T,
+}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -43,9 +50,14 @@ def test_solve_reads_real_files(name, layout, tmp_path, capsys):
     WRITERS[name](tmp_path / name, {"phi": A, "t": stored(Y), "w": stored(X), "p": np.ones(200)})
     names = ["--matrix=phi", "--measurements=t", "--truth=w", "--weights=p"]
     assert main(["solve", str(tmp_path / name), *names, f"--out={tmp_path / 'out.npz'}"]) == 0
-    np.testing.assert_allclose(np.load(tmp_path / "out.npz")["x"], X if layout.endswith("s") else X[0], atol=1e-5)
+    np.testing.assert_allclose(
+        np.load(tmp_path / "out.npz")["x"], X if layout.endswith("s") else X[0], atol=1e-5
+    )
     printed = capsys.readouterr().out
-    assert all(word in printed for word in ("converged", "iterations", "tau", "expected NMSE", "actual NMSE"))
+    assert all(
+        word in printed
+        for word in ("converged", "iterations", "tau", "expected NMSE", "actual NMSE")
+    )
 
 
 def test_solve_finds_the_only_pair_and_a_real_x(tmp_path):
@@ -59,7 +71,17 @@ def test_solve_applies_a_model(tmp_path):
     net = tg.Unrolled(A, tg.BernoulliGauss(tg.Learn(0.1)), layers=4)
     tg.save(net, tmp_path / "net.pt")
     np.savez(tmp_path / "a.npz", b=Y.T, x=X)
-    assert main(["solve", str(tmp_path / "a.npz"), f"--model={tmp_path / 'net.pt'}", f"--out={tmp_path / 'o.npz'}"]) == 0
+    assert (
+        main(
+            [
+                "solve",
+                str(tmp_path / "a.npz"),
+                f"--model={tmp_path / 'net.pt'}",
+                f"--out={tmp_path / 'o.npz'}",
+            ]
+        )
+        == 0
+    )
     np.testing.assert_allclose(np.load(tmp_path / "o.npz")["x"], net(Y).detach())
 
 
@@ -93,7 +115,10 @@ def test_failures_are_one_line_and_harm_no_file(arguments, message, tmp_path, mo
 
 def test_the_demo_shows_that_weights_decide(tmp_path, capsys):
     assert main(["demo", f"--out={tmp_path / 'demo.png'}"]) == 0
-    without, with_weights = (float(line.split("NMSE")[1].split()[0]) for line in capsys.readouterr().out.splitlines()[1:3])
+    without, with_weights = (
+        float(line.split("NMSE")[1].split()[0])
+        for line in capsys.readouterr().out.splitlines()[1:3]
+    )
     assert with_weights < -60 < -15 < without
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 
@@ -104,6 +129,8 @@ def test_importing_and_help_stay_light():
         "with contextlib.suppress(SystemExit): torchgamp.cli.main(['--help'])\n"
         "print({'pytorch_lightning', 'matplotlib', 'scipy', 'torch._dynamo'} & set(sys.modules))"
     )
-    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout
     assert "phase-transition" in printed
     assert printed.endswith("set()\n")

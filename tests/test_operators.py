@@ -1,7 +1,9 @@
 import copy
 import importlib.util
 import math
+import re
 import sys
+from pathlib import Path
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -14,6 +16,7 @@ import torch
 from scipy.sparse.linalg import aslinearoperator
 
 import torchgamp as tg
+from experiments.optional import import_deepinv
 from torchgamp import operators as ops
 
 RNG = np.random.default_rng(0)
@@ -23,7 +26,9 @@ KEEP, MASKS = RNG.random((3, 5)) < 0.5, RNG.random((2, 2, 15)) < 0.5
 
 
 def matrix_of(transform, shape):
-    return np.stack([transform(unit.reshape(shape)).ravel() for unit in np.eye(math.prod(shape))], 1)
+    return np.stack(
+        [transform(unit.reshape(shape)).ravel() for unit in np.eye(math.prod(shape))], 1
+    )
 
 
 def dct(*shape):
@@ -35,7 +40,9 @@ def dft(*shape):
 
 
 def dwt(name, levels, *shape):
-    return matrix_of(lambda x: pywt.coeffs_to_array(pywt.wavedecn(x, name, "periodization", levels))[0], shape)
+    return matrix_of(
+        lambda x: pywt.coeffs_to_array(pywt.wavedecn(x, name, "periodization", levels))[0], shape
+    )
 
 
 def thinned(matrix):
@@ -81,7 +88,9 @@ def test_the_contract_catches_a_wrong_adjoint_and_a_false_promise():
     with pytest.raises(AssertionError, match="adjoint"):
         ops.check_operator(ops.Functions(lambda x: x.cumsum(1), lambda y: y.cumsum(1), 5, 5))
     with pytest.raises(AssertionError, match=r"squared_norm|row_gains"):
-        ops.check_operator(ops.Functions(lambda x: 2 * x, lambda y: 2 * y, 5, 5, orthonormal_rows=True))
+        ops.check_operator(
+            ops.Functions(lambda x: 2 * x, lambda y: 2 * y, 5, 5, orthonormal_rows=True)
+        )
 
 
 @pytest.mark.parametrize(("count", "m"), [(1, 400), (3, 400), (1, 401), (128, 400)])
@@ -96,7 +105,9 @@ def test_every_product_kernel_agrees_with_float64(count, m):
 SENSING = {
     "dct": lambda: ops.subsampled_dct((25, 41), 450, signs=True),
     "fourier": lambda: ops.subsampled_fourier((25, 41), 220),
-    "masks per signal": lambda: ops.Mask(torch.rand(3, 25, 41) < 0.45, (25, 41)) @ ops.DCT((25, 41)).H,
+    "masks per signal": lambda: (
+        ops.Mask(torch.rand(3, 25, 41) < 0.45, (25, 41)) @ ops.DCT((25, 41)).H
+    ),
     "masked fourier": lambda: ops.Mask(torch.rand(3, 1025) < 0.3, 1025) @ ops.Fourier((25, 41)),
     "wavelets": lambda: ops.subsampled_dct((25, 41), 450, signs=True) @ ops.Wavelet((25, 41)).H,
     "sparse": lambda: ops.as_operator(scipy.sparse.random(500, 1025, 0.03, random_state=0)),
@@ -116,18 +127,10 @@ def test_solve_keeps_the_signals_shape(name):
     assert tg.nmse_db(result.x, x, len(A.in_shape)).max() < -70
 
 
-def test_deepinv_physics(monkeypatch):
-    if importlib.util.find_spec("deepinv") is None:
-        pytest.skip("deepinv is not installed")
-    if importlib.util.find_spec("torchvision") is None:  # imported by deepinv, unused by physics
-        for module in TORCHVISION_MODULES:
-            monkeypatch.setitem(sys.modules, f"torchvision{module}", MagicMock())
-    import deepinv
-
+@pytest.mark.skipif(importlib.util.find_spec("deepinv") is None, reason="needs deepinv")
+def test_deepinv_physics():
+    deepinv = import_deepinv()
     physics = deepinv.physics.CompressedSensing(m=130, img_size=(1, 16, 16))
     ops.check_operator(ops.Physics(physics, (1, 16, 16)), dtype=torch.float32)
     x = torch.randn(2, 1, 16, 16) * (torch.rand(2, 1, 16, 16) < 0.1)
     assert tg.nmse_db(tg.solve(physics.A(x), physics).x, x, 3).max() < -70
-
-
-TORCHVISION_MODULES = ["", ".transforms", ".transforms.functional", ".utils", ".datasets", ".models", ".ops"]

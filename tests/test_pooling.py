@@ -24,8 +24,11 @@ def test_smooth_recovers_past_the_unweighted_transition(profile):
 
 
 def test_a_given_width_is_a_gaussian_window_without_its_centre():
-    total, points = torch.rand(1, 35).double(), torch.cartesian_prod(torch.arange(5.0), torch.arange(7.0))
-    window = torch.exp(-torch.cdist(points, points).double() ** 2 / 8).fill_diagonal_(0)
+    total, points = (
+        torch.rand(1, 35).double(),
+        torch.cartesian_prod(torch.arange(5.0), torch.arange(7.0)),
+    )
+    window = torch.exp(-(torch.cdist(points, points).double() ** 2) / 8).fill_diagonal_(0)
     got = tg.Smooth(2.0)(total, torch.ones_like(total), (5, 7))
     torch.testing.assert_close(got, total @ window / window.sum(0), atol=1e-3, rtol=0)
 

@@ -51,7 +51,9 @@ def test_posterior_matches_numerical_integration(name, is_complex, s):
     tolerance = {"atol": 5e-4 if is_complex else 1e-6, "rtol": 0}
     torch.testing.assert_close(got.support[0], slab.sum(-1) / total, **tolerance)
     torch.testing.assert_close(got.mean[0], mean, **tolerance)
-    torch.testing.assert_close(got.var[0], (slab * abs2(x)).sum(-1) / total - abs2(mean), **tolerance)
+    torch.testing.assert_close(
+        got.var[0], (slab * abs2(x)).sum(-1) / total - abs2(mean), **tolerance
+    )
 
 
 @pytest.mark.parametrize(("name", "is_complex"), KINDS)
@@ -67,13 +69,17 @@ def test_float32_is_accurate_with_finite_gradients_over_18_decades(name, is_comp
     assert (got.var >= 0).all()
     assert (got.mean[:, ::3] == 0).all()
     exact = prior(r.to(torch.promote_types(r.dtype, torch.float64)), s.double(), values(prior))
-    assert ((got.mean - exact.mean).abs() <= 1e-3 * (exact.mean.abs() + exact.var.sqrt()) + 1e-20).all()
+    assert (
+        (got.mean - exact.mean).abs() <= 1e-3 * (exact.mean.abs() + exact.var.sqrt()) + 1e-20
+    ).all()
 
 
 def test_reweighting_lets_tau_pass_one_and_truncation_does_not():
     p, weights = problem(density=0.15), torch.full((200,), 0.05)
     weights[0] = 0
-    rules = {rule: tg.BernoulliGauss(weights=weights, tau_rule=rule) for rule in ("reweight", "truncate")}
+    rules = {
+        rule: tg.BernoulliGauss(weights=weights, tau_rule=rule) for rule in ("reweight", "truncate")
+    }
     x = p.x * (weights > 0)
     free, capped = (tg.solve(x @ p.A.T, p.A, prior) for prior in rules.values())
     torch.testing.assert_close(free.params["tau"] * 0.05, (x != 0).sum(-1) / 199, atol=0.01, rtol=0)
@@ -84,7 +90,9 @@ def test_reweighting_lets_tau_pass_one_and_truncation_does_not():
 def test_a_slab_that_fits_recovers_what_the_gaussian_cannot():
     p = problem(8, 200, 400, density=0.35, snr_db=math.inf)
     y = p.x.abs() @ p.A.T
-    fitting = tg.solve(y, p.A, tg.SpikeSlab(tg.NonNegative()), algorithm="gamp", tol=0, max_iter=150)
+    fitting = tg.solve(
+        y, p.A, tg.SpikeSlab(tg.NonNegative()), algorithm="gamp", tol=0, max_iter=150
+    )
     plain = tg.solve(y, p.A, tg.BernoulliGauss(mean=0.0), algorithm="gamp", tol=0, max_iter=150)
     assert tg.nmse_db(fitting.x, p.x.abs()).median() < -40 < tg.nmse_db(plain.x, p.x.abs()).median()
 
@@ -92,7 +100,8 @@ def test_a_slab_that_fits_recovers_what_the_gaussian_cannot():
 def test_em_finds_the_scales_of_a_mixture_and_of_a_laplace_slab():
     p = problem(1, 1200, 2000, density=0.25)
     x = p.x * torch.where(torch.rand(2000) < 0.3, 10, 1)
-    found = tg.solve(x @ p.A.T, p.A, tg.SpikeSlab(tg.GaussianMixture(2, mean=0.0))).params
+    prior = tg.SpikeSlab(tg.GaussianMixture(2, mean=0.0))
+    found = tg.solve(x @ p.A.T, p.A, prior, tol=0, max_iter=100).params
     assert found["var_0"].item() == pytest.approx(1, rel=0.3)
     assert found["var_1"].item() == pytest.approx(100, rel=0.3)
     assert found["share_1"].item() == pytest.approx(0.3, abs=0.07)
@@ -111,6 +120,9 @@ def test_a_denoiser_that_is_the_posterior_mean_acts_as_that_prior(algorithm):
 
 
 def test_gradients_reach_a_denoiser_that_sees_the_signals_own_shape():
-    A, conv = tg.operators.subsampled_dct((1, 8, 8), 40, signs=True), torch.nn.Conv2d(1, 1, 3, padding=1)
+    A, conv = (
+        tg.operators.subsampled_dct((1, 8, 8), 40, signs=True),
+        torch.nn.Conv2d(1, 1, 3, padding=1),
+    )
     tg.Unrolled(A, tg.Denoiser(conv), layers=3)(torch.randn(2, 40)).square().sum().backward()
     assert 0 < conv.weight.grad.norm() < math.inf

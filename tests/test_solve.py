@@ -34,7 +34,9 @@ def test_a_batch_equals_its_signals_solved_alone(algorithm, dtype):
     y = (p.y * torch.logspace(-5, 5, 6)[:, None]).reshape(2, 3, -1)
     together = tg.solve(y, p.A, tg.BernoulliGauss(weights=weights), algorithm=algorithm)
     for index in np.ndindex(2, 3):
-        alone = tg.solve(y[index], p.A, tg.BernoulliGauss(weights=weights[index]), algorithm=algorithm)
+        alone = tg.solve(
+            y[index], p.A, tg.BernoulliGauss(weights=weights[index]), algorithm=algorithm
+        )
         assert tg.nmse_db(together.x[index], alone.x) < -200
         assert together.iterations[index] == alone.iterations
         torch.testing.assert_close(together.params["tau"][index], alone.params["tau"])
@@ -53,7 +55,7 @@ def test_each_signal_has_its_own_matrix_and_algorithm():
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("slab", [tg.Gaussian, tg.Laplace])
 def test_zero_measurements_give_zero(algorithm, slab):
-    p = problem()
+    p = problem(m=150)
     p.y[0] = 0
     result = tg.solve(p.y, p.A, tg.SpikeSlab(slab()), algorithm=algorithm)
     assert (result.x[0] == 0).all()
@@ -150,8 +152,13 @@ def test_results_are_ordinary_tensors_and_solving_changes_no_module():
 
 
 def test_gradients_pass_through_solve():
-    p, var = problem(dtype=torch.float64), torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda v: tg.solve(p.y, p.A, tg.BernoulliGauss(var=v)).x.sum(), var)
+    p, var = (
+        problem(dtype=torch.float64),
+        torch.tensor(1.0, dtype=torch.float64, requires_grad=True),
+    )
+    assert torch.autograd.gradcheck(
+        lambda v: tg.solve(p.y, p.A, tg.BernoulliGauss(var=v)).x.sum(), var
+    )
 
 
 def test_lowered_matmul_precision_and_autocast_cost_no_accuracy():

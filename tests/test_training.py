@@ -11,7 +11,12 @@ from tests.helpers import ROOT, problem
 from torchgamp.cli import main
 from torchgamp.training import SignalData, SyntheticData, UnrolledModule, evaluate
 
-QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
+QUIET = {
+    "logger": False,
+    "enable_checkpointing": False,
+    "enable_progress_bar": False,
+    "accelerator": "cpu",
+}
 
 
 def structured(**options):
@@ -57,7 +62,10 @@ def test_own_signals_as_a_tensor_a_dataset_or_a_file(tmp_path):
 
 def test_measurements_alone_train_with_the_splitting_loss_only():
     p = problem(200, 40, 80)
-    data, net = SignalData(measurements=p.y, A=p.A, batches=40), tg.Unrolled(p.A, tg.BernoulliGauss(tg.Learn(0.6)))
+    data, net = (
+        SignalData(measurements=p.y, A=p.A, batches=40),
+        tg.Unrolled(p.A, tg.BernoulliGauss(tg.Learn(0.6))),
+    )
     with pytest.raises(ValueError, match="loss='split'"):
         Trainer(max_steps=1, **QUIET).fit(UnrolledModule(net), data)
     Trainer(max_epochs=2, **QUIET).fit(UnrolledModule(net, "split"), data)
@@ -73,9 +81,17 @@ def test_two_processes_see_different_data_and_end_equal(tmp_path):
     assert first["learned"]["tau"] < 0.45
 
 
-@pytest.mark.parametrize("config", sorted(set(ROOT.glob("configs/*.yaml")) - set(ROOT.glob("configs/figure*"))), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "config",
+    sorted(set(ROOT.glob("configs/*.yaml")) - set(ROOT.glob("configs/figure*"))),
+    ids=lambda p: p.stem,
+)
 def test_each_config_trains_and_saves(config, tmp_path, capsys):
-    options = [f"--trainer.default_root_dir={tmp_path}", "--trainer.max_steps=2", "--model.layers=2"]
+    options = [
+        f"--trainer.default_root_dir={tmp_path}",
+        "--trainer.max_steps=2",
+        "--model.layers=2",
+    ]
     if "patches" in config.name:
         np.save(tmp_path / "image.npy", np.random.default_rng(0).random((40, 40)))
         options += [f"--data.{split}=[{tmp_path / 'image.npy'}]" for split in ("train", "test")]

@@ -8,8 +8,15 @@ from torch.func import functional_call
 
 import torchgamp as tg
 from tests.helpers import problem
+from torchgamp.solver import compiled
 
-KINDS = [("gamp", "uniform"), ("gamp", "entry"), ("vamp", "uniform"), ("vamp", "entry"), ("amp", "uniform")]
+KINDS = [
+    ("gamp", "uniform"),
+    ("gamp", "entry"),
+    ("vamp", "uniform"),
+    ("vamp", "entry"),
+    ("amp", "uniform"),
+]
 
 
 def learnable(A, algorithm="gamp", layers=3, per_layer=True, **options):
@@ -17,7 +24,9 @@ def learnable(A, algorithm="gamp", layers=3, per_layer=True, **options):
     weights = tg.Learn(torch.linspace(0, 1, A.shape[-1]))
     prior = tg.BernoulliGauss(tg.Learn(0.3), tg.Learn(mean), tg.Learn(1.0, per_layer), weights)
     corrections = {name: tg.Learn(0.9, per_layer) for name in ("damping", "step", "inflation")}
-    return tg.Unrolled(A, prior, tg.AWGN(tg.Learn(1e-2)), layers, algorithm, **corrections | options)
+    return tg.Unrolled(
+        A, prior, tg.AWGN(tg.Learn(1e-2)), layers, algorithm, **corrections | options
+    )
 
 
 def gradients(net, y):
@@ -28,9 +37,14 @@ def gradients(net, y):
 @pytest.mark.parametrize(("algorithm", "variance"), KINDS)
 def test_untrained_equals_solve(algorithm, variance):
     p = problem(dtype=torch.float64)
-    prior, options = tg.BernoulliGauss(tau=tg.Learn(0.2, True)), {"variance": variance, "damping": 0.9}
+    prior, options = (
+        tg.BernoulliGauss(tau=tg.Learn(0.2, True)),
+        {"variance": variance, "damping": 0.9},
+    )
     net = tg.Unrolled(p.A, prior, None, 7, algorithm, **options)
-    wanted = tg.solve(p.y, p.A, prior, algorithm=algorithm, max_iter=7, tol=0, history=True, **options)
+    wanted = tg.solve(
+        p.y, p.A, prior, algorithm=algorithm, max_iter=7, tol=0, history=True, **options
+    )
     torch.testing.assert_close(net(p.y), wanted.x)
     torch.testing.assert_close(tuple(net.posterior(p.y, every_layer=True)), tuple(wanted.history))
     assert net.learned()["tau"].shape == (7,)
@@ -67,7 +81,9 @@ def test_implicit_and_checkpointed_gradients_match_long_unrolling(algorithm, dty
     p = problem(2, 60, 80, snr_db=20, dtype=dtype)
     prior = tg.BernoulliGauss(tau=tg.Learn(0.1), weights=tg.Learn(torch.full((80,), 0.9)))
     wanted, *others = (
-        gradients(tg.Unrolled(tg.Learn(p.A), prior, None, 120, algorithm, damping=0.8, gradient=way), p.y)
+        gradients(
+            tg.Unrolled(tg.Learn(p.A), prior, None, 250, algorithm, damping=0.8, gradient=way), p.y
+        )
         for way in ("backprop", "checkpoint", "implicit")
     )
     for got in others:
@@ -79,7 +95,9 @@ def test_memory_of_each_way_to_the_gradient():
 
     def saved(way, layers):
         sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: sizes.append(t.numel()) or t, lambda t: t
+        ):
             learnable(p.A, layers=layers, per_layer=False, gradient=way)(p.y)
         return sum(sizes)
 
@@ -91,7 +109,11 @@ def test_memory_of_each_way_to_the_gradient():
 @pytest.mark.parametrize("algorithm", ["gamp", "vamp"])
 def test_noiseless_training_with_edge_weights_and_a_zero_signal_stays_finite(algorithm, em):
     weights = tg.Learn(torch.cat([torch.tensor([0.0, 1.0]), torch.full((48,), 0.5)]))
-    prior = tg.BernoulliGauss(weights=weights) if em else tg.BernoulliGauss(tg.Learn(0.5), 0.0, tg.Learn(1.0), weights)
+    prior = (
+        tg.BernoulliGauss(weights=weights)
+        if em
+        else tg.BernoulliGauss(tg.Learn(0.5), 0.0, tg.Learn(1.0), weights)
+    )
     p = problem(40 * 32, 30, 50, 0.25, math.inf)
     net = tg.Unrolled(p.A, prior, tg.AWGN(None if em else tg.Learn(1e-6)), 20, algorithm)
     optimizer = torch.optim.AdamW(net.parameters(), 0.05)
@@ -124,7 +146,12 @@ def test_it_behaves_as_a_module(algorithm, dtype):
     other = learnable(torch.randn_like(p.A), algorithm)
     other(p.y)
     other.load_state_dict(net.state_dict())
-    for twin in (other, copy.deepcopy(net), pickle.loads(pickle.dumps(net)), torch.nn.Sequential(net)):
+    for twin in (
+        other,
+        copy.deepcopy(net),
+        pickle.loads(pickle.dumps(net)),
+        torch.nn.Sequential(net),
+    ):
         torch.testing.assert_close(twin(p.y), wanted)
     with torch.autocast("cpu"):
         torch.testing.assert_close(net(p.y), wanted)
@@ -156,14 +183,16 @@ def test_the_layer_compiles_to_one_graph_for_all_iterations(algorithm, variance)
 def test_the_whole_network_compiles_and_exports(algorithm):
     p, graphs = problem(), []
     net = learnable(p.A, algorithm, layers=2)
-    compiled = torch.compile(net, fullgraph=True, backend=counting_backend(graphs))
+    whole = torch.compile(net, fullgraph=True, backend=counting_backend(graphs))
     exported = torch.export.export(net, (p.y,)).module()
-    for twin in (compiled, exported):
+    for twin in (whole, exported):
         assert tg.nmse_db(twin(3 * p.y), net(3 * p.y)).max() < -80
     assert len(graphs) == 1
 
 
-@pytest.mark.parametrize("channel", [tg.AWGN(), tg.Outliers(), tg.Quantized([0.0]), tg.Likelihood(torch.mul)])
+@pytest.mark.parametrize(
+    "channel", [tg.AWGN(), tg.Outliers(), tg.Quantized([0.0]), tg.Likelihood(torch.mul)]
+)
 @pytest.mark.parametrize(("algorithm", "variance"), KINDS[:4])
 def test_no_value_is_read_on_the_host(algorithm, variance, channel):
     """The meta device has no values, so a synchronisation or a stray CPU tensor would raise."""
@@ -174,7 +203,20 @@ def test_no_value_is_read_on_the_host(algorithm, variance, channel):
 
 def test_learned_values_can_be_handed_to_solve():
     p = problem()
-    net = tg.Unrolled(p.A, tg.BernoulliGauss(var=tg.Learn(1.0, per_layer=True)), tg.AWGN(tg.Learn(2e-5)))
+    net = tg.Unrolled(
+        p.A, tg.BernoulliGauss(var=tg.Learn(1.0, per_layer=True)), tg.AWGN(tg.Learn(2e-5))
+    )
     result = tg.solve(p.y, p.A, net.prior, net.channel)
     assert tg.nmse_db(result.x, p.x).max() < -35
     torch.testing.assert_close(result.params["noise_var"], torch.full((4,), 2e-5))
+
+
+def test_compiled_solve_does_not_recompile_as_the_batch_shrinks(monkeypatch):
+    p, graphs = problem(40, density=0.15), []
+    step = torch.compile(compiled._step, backend=counting_backend(graphs), fullgraph=True)
+    monkeypatch.setattr(compiled, "_compiled", lambda mode: step)
+    for y in (p.y, p.y[:25], p.y[5:]):
+        result = tg.solve(y, p.A, compile=True)
+        assert tg.nmse_db(result.x, tg.solve(y, p.A).x).max() < -80
+    assert len(result.iterations.unique()) > 4
+    assert len(graphs) <= 4

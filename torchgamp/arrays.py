@@ -81,7 +81,10 @@ def _numeric(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
         yield name or "array", value.detach().to_dense()
     elif hasattr(value, "toarray"):
         yield name, as_tensor(value.toarray(), name)
-    elif isinstance(value, np.ndarray | np.number | int | float) and np.asarray(value).dtype.kind in "biufc":
+    elif (
+        isinstance(value, np.ndarray | np.number | int | float)
+        and np.asarray(value).dtype.kind in "biufc"
+    ):
         yield name or "array", as_tensor(value, name)
 
 

@@ -42,7 +42,12 @@ class PriorEncoder(nn.Module):
     def forward(self, y: Tensor) -> dict[str, Tensor]:
         # Variances span decades, so their logarithms must move faster than network weights do.
         base = (30 * self.base).exp()
-        sizes = linear_estimate(y.to(self.A.dtype), self.A, base, 1e-6 * base.mean()).square() / base
+        sizes = (
+            linear_estimate(y.to(self.A.dtype), self.A, base, 1e-6 * base.mean()).square() / base
+        )
         level = sizes.mean(-1, keepdim=True) + 1e-12
         logits, log_var = self.network(torch.log(sizes / level + 0.03) / 2).chunk(2, -1)
-        return {"weights": torch.sigmoid(logits + 3), "var": base * level * log_var.clamp(-20, 20).exp()}
+        return {
+            "weights": torch.sigmoid(logits + 3),
+            "var": base * level * log_var.clamp(-20, 20).exp(),
+        }

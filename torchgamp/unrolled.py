@@ -129,7 +129,9 @@ class Unrolled(nn.Module):
             problem, frame, given, schedule = pose(self.layer, y, operator, self.real, params)
             owner = operator if A is None or isinstance(A, list | tuple) else A
             problem = self.layer.prepare(problem, owner)
-            by_layer = [{name: values[t] for name, values in schedule.items()} for t in range(depth)]
+            by_layer = [
+                {name: values[t] for name, values in schedule.items()} for t in range(depth)
+            ]
             state = self.layer.start(problem, given | by_layer[0])
             if self.gradient == "implicit":
                 return frame, [fixed_point(self.layer, state, problem, depth)]

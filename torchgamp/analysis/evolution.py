@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -87,7 +88,7 @@ def predicted_transition(
 
 def _least_delta(model: ScalarModel, channel: Channel, nmse_db: float) -> float:
     """The error falls past mmse(s) only if the measurements then give a noise below s."""
-    target, needed = model.energy * 10 ** (nmse_db / 10), 0.0
+    target = model.energy * 10 ** (nmse_db / 10)
     precision = _output_precision(channel, model)
 
     def delta_to_pass(s: float, mse: float) -> float:
@@ -101,12 +102,19 @@ def _least_delta(model: ScalarModel, channel: Channel, nmse_db: float) -> float:
             )
         return math.exp(_bisect(suffices, -12, 12, steps=20))
 
-    s = 1e3 * model.energy
-    while s > _LEAST_NOISE * model.energy and (mse := model.mmse(s)) > target:
-        needed, s = max(needed, delta_to_pass(s, mse)), s / (1.25 if s < 10 * model.energy else 2)
-        if mse < 1e-3 * model.energy and mse > 2 * target:
-            s /= 1.5
-    return needed
+    if target >= model.variance:
+        return 0.0
+    top = math.log(1e3 * model.energy)
+    least = math.log(_LEAST_NOISE * model.energy)
+    last = _bisect(lambda log_s: model.mmse(math.exp(log_s)) > target, least, top, steps=13)
+
+    def needed(log_s: float) -> float:
+        return delta_to_pass(math.exp(log_s), model.mmse(math.exp(log_s)))
+
+    # The bottleneck is one broad hump, or else the target itself.
+    coarse = {log_s: needed(log_s) for log_s in np.arange(last, top, 1.2)}
+    peak = max(coarse, key=lambda log_s: coarse[log_s])
+    return max(needed(max(last, peak + offset)) for offset in np.linspace(-0.9, 0.9, 7))
 
 
 def _gamp_errors(model: ScalarModel, channel: Channel, delta: float) -> Iterator[float]:
@@ -148,7 +156,10 @@ def _vamp_errors(
     noise = max(known_values(channel)["noise_var"].mean().item(), _LEAST_NOISE * model.energy)
     var = model.variance
     while True:
-        s = max(1 / (shares * gains / (var * gains + noise)).sum().item() - var, _LEAST_NOISE * model.energy)
+        s = max(
+            1 / (shares * gains / (var * gains + noise)).sum().item() - var,
+            _LEAST_NOISE * model.energy,
+        )
         mse = model.mmse(s)
         var = mse / max(1 - mse / s, 1e-9)
         yield mse

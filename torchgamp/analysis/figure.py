@@ -21,7 +21,9 @@ def plot_sweep(sweep: Sweep, path: str | os.PathLike[str]) -> None:
             fits = sweep.transitions(name)
             rho, low, high = np.array(list(fits.values())).T
             label = SOLVERS[name].__doc__ if name in SOLVERS else name
-            axes.errorbar(list(fits), rho, [rho - low, high - rho], marker=".", capsize=2, label=label)
+            axes.errorbar(
+                list(fits), rho, [rho - low, high - rho], marker=".", capsize=2, label=label
+            )
         deltas = sorted(grid.deltas)
         for style, weights, label in ((":", None, "unweighted"), ("--", grid.profile, "weighted")):
             predicted = [predicted_transition(delta, weights, grid.supports) for delta in deltas]

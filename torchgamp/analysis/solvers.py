@@ -50,4 +50,6 @@ def smooth(y: Tensor, A: Tensor, weights: Tensor, k: Tensor) -> Tensor:
 
 
 # Each docstring is the solver's label in a figure.
-SOLVERS: dict[str, Solver] = {f.__name__: f for f in (amp, unweighted, genie, weighted, auto, smooth)}
+SOLVERS: dict[str, Solver] = {
+    f.__name__: f for f in (amp, unweighted, genie, weighted, auto, smooth)
+}

@@ -140,7 +140,9 @@ def phase_transition(
     sweep = Sweep(grid) if out is None else _stored(grid, Path(out))
     columns = [(name, delta) for name in solvers for delta in grid.deltas][rank::world_size]
     todo = [(name, d) for name, d in columns if str(d) not in sweep.successes.get(name, {})]
-    for name, delta in tqdm(todo, "phase transition", unit="column", disable=not progress or rank > 0):
+    for name, delta in tqdm(
+        todo, "phase transition", unit="column", disable=not progress or rank > 0
+    ):
         counts = _column(grid, solvers[name], delta, device)
         if out is None:
             sweep.successes.setdefault(name, {})[str(delta)] = counts

@@ -28,7 +28,11 @@ class Outliers(Channel):
 
     def start(self, params: Params, energy: Tensor) -> Params:
         rate = torch.full_like(energy, 0.05)
-        return {"noise_var": 0.01 * energy, "outlier_rate": rate, "outlier_var": 30 * energy} | params
+        return {
+            "noise_var": 0.01 * energy,
+            "outlier_rate": rate,
+            "outlier_var": 30 * energy,
+        } | params
 
     def forward(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> tuple[Tensor, Tensor]:
         error = y - o
@@ -36,7 +40,9 @@ class Outliers(Channel):
         outlier, inlier = logit.sigmoid(), (-logit).sigmoid()
         precision = inlier / narrow + outlier / wide
         gap = 1 - narrow / wide
-        return error * precision, precision - abs2(error) / narrow * (outlier * inlier) * (gap * gap / narrow)
+        return error * precision, precision - abs2(error) / narrow * (outlier * inlier) * (
+            gap * gap / narrow
+        )
 
     def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: Estimator) -> Params:
         error = y - o

@@ -61,7 +61,8 @@ class Quantized(Channel):
         if not o.is_complex():
             return _interval(y, o, total)
         (q_real, u_real), (q_imag, u_imag) = (
-            _interval(edges, part, total / 2) for edges, part in ((y.real, o.real), (y.imag, o.imag))
+            _interval(edges, part, total / 2)
+            for edges, part in ((y.real, o.real), (y.imag, o.imag))
         )
         return torch.complex(q_real, q_imag) / 2, (u_real + u_imag) / 4
 
@@ -78,7 +79,9 @@ class Quantized(Channel):
         noisy, edges = z + params["noise_var"].sqrt() * normal_like(z, generator), self.thresholds()
         if not z.is_complex():
             return torch.bucketize(noisy, edges).to(z.dtype)
-        return torch.view_as_complex(torch.bucketize(torch.view_as_real(noisy), edges).to(z.real.dtype))
+        return torch.view_as_complex(
+            torch.bucketize(torch.view_as_real(noisy), edges).to(z.real.dtype)
+        )
 
 
 def _interval(edges: Tensor, o: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:

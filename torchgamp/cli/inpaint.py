@@ -40,7 +40,11 @@ def _stored_like(values: np.ndarray, dtype: np.dtype, suffix: str) -> np.ndarray
         return values
     if suffix == ".png" and dtype not in (np.uint8, np.uint16) or dtype.kind == "b":
         # PNG has no scale of its own. [0, 1] is the usual one; anything else is stretched to fit.
-        low, high = (0, 1) if values.min() > -0.5 and 0.1 < values.max() < 1.5 else (values.min(), values.max())
+        low, high = (
+            (0, 1)
+            if values.min() > -0.5 and 0.1 < values.max() < 1.5
+            else (values.min(), values.max())
+        )
         dtype = np.dtype(np.uint16 if values.ndim == 2 else np.uint8)
         values = (values - low) / ((high - low) or 1) * np.iinfo(dtype).max
     elif suffix == ".png" and dtype == np.uint16 and values.ndim == 3:

@@ -27,12 +27,18 @@ def call(command: Callable[..., None], name: str, argv: list[str], **flags: str)
     command(**{key: value for key, value in vars(values).items() if key != "config"})
 
 
-def check_output(path: str | None, option: str, suffixes: tuple[str, ...], *inputs: str | None) -> None:
+def check_output(
+    path: str | None, option: str, suffixes: tuple[str, ...], *inputs: str | None
+) -> None:
     """Refuse, before any work, an output of the wrong kind or one that would replace an input."""
     if path is None:
         return
     out = Path(path)
     if out.suffix.lower() not in suffixes or out.is_dir():
-        raise ValueError(f"{option} must be a file that ends in {' or '.join(suffixes)}, not {path}")
+        raise ValueError(
+            f"{option} must be a file that ends in {' or '.join(suffixes)}, not {path}"
+        )
     if any(given and Path(given).resolve() == out.resolve() for given in inputs):
-        raise ValueError(f"{option} would overwrite {path}, which is also in use; choose another name")
+        raise ValueError(
+            f"{option} would overwrite {path}, which is also in use; choose another name"
+        )

@@ -52,7 +52,7 @@ def _run_shared(grid: Grid, solvers: Any, out: str, accelerator: str, devices: i
     from lightning_fabric import Fabric
 
     nodes = max(1, int(os.environ.get("WORLD_SIZE", devices)) // devices)
-    fabric = Fabric(accelerator, "ddp", devices, nodes)
+    fabric = Fabric(accelerator=accelerator, strategy="ddp", devices=devices, num_nodes=nodes)
     fabric.launch()
     rank, size = fabric.global_rank, fabric.world_size
     phase_transition(grid, solvers, out, device=fabric.device, rank=rank, world_size=size)

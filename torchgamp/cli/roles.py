@@ -7,7 +7,9 @@ from torchgamp.arrays import describe, pick
 Arrays = dict[str, Tensor]
 
 
-def choose(arrays: Arrays, matrix: str | None, measurements: str | None, taken: set) -> tuple[str, str]:
+def choose(
+    arrays: Arrays, matrix: str | None, measurements: str | None, taken: set
+) -> tuple[str, str]:
     """The names of A and y: those given, or else the only pair whose shapes fit."""
     for name, option in ((matrix, "--matrix"), (measurements, "--measurements")):
         if name is not None:

@@ -93,16 +93,22 @@ def _report(result: Result | Estimate, truth: Tensor | None, batch_ndim: int) ->
     """Print one line for each figure; for a batch, its median."""
     lines: dict[str, object] = {}
     if isinstance(result, Result):
-        statuses = Counter(Status(s).name.lower().replace("_", " ") for s in result.status.flatten().tolist())
+        statuses = Counter(
+            Status(s).name.lower().replace("_", " ") for s in result.status.flatten().tolist()
+        )
         lines["status"] = ", ".join(f"{count} {name}" for name, count in statuses.items())
         lines["algorithm"] = ", ".join(np.unique(result.algorithm))
         lines["iterations"] = result.iterations.median().item()
     for name, value in result.params.items():
         if value.ndim == batch_ndim:
             lines[name] = f"{np.median(value.numpy(force=True)):.4g}"
-    lines["expected NMSE"] = f"{expected_nmse_db(result.x, result.x_var, batch_ndim).nanmedian():.1f} dB"
+    lines["expected NMSE"] = (
+        f"{expected_nmse_db(result.x, result.x_var, batch_ndim).nanmedian():.1f} dB"
+    )
     if truth is not None:
-        lines["actual NMSE"] = f"{nmse_db(result.x.flatten(batch_ndim), truth * 1.0).nanmedian():.1f} dB"
+        lines["actual NMSE"] = (
+            f"{nmse_db(result.x.flatten(batch_ndim), truth * 1.0).nanmedian():.1f} dB"
+        )
     if batch_ndim:
         print("medians over the batch:")
     for name, text in lines.items():

@@ -8,6 +8,7 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
 from torchgamp import Unrolled, save
 from torchgamp.training import evaluate, learned_probabilities, plot_layers, plot_weights
+from torchgamp.training.baseline import linear_nmse_db
 from torchgamp.training.configured import ConfiguredModule
 from torchgamp.training.data import SeededData
 
@@ -21,7 +22,12 @@ class _Parser(LightningCLI):
 def main(argv: list[str]) -> None:
     """Train, then report on held-out data, and save the network beside Lightning's logs."""
     # Lightning's advice on loaders does not apply to batches that are made in place.
-    for advice in (".*many workers.*", ".*args parameter is intended.*", ".*tensorboardX.*", ".*LeafSpec.*"):
+    for advice in (
+        ".*many workers.*",
+        ".*args parameter is intended.*",
+        ".*tensorboardX.*",
+        ".*LeafSpec.*",
+    ):
         warnings.filterwarnings("ignore", advice)
     cli = _Parser(
         ConfiguredModule,
@@ -54,6 +60,8 @@ def _report(net: Unrolled, data: SeededData, untrained: torch.Tensor, folder: Pa
     trained, first = evaluate(net, batches), next(iter(batches))
     kind = "NMSE" if "x" in first else "error on hidden measurements"
     print(f"Held-out {kind}: {untrained[-1]:.2f} dB untrained, {trained[-1]:.2f} dB trained")
+    if "x" in first and isinstance(data.A, torch.Tensor) and not data.A.is_complex():
+        print(f"Linear estimator with the training set's variances: {linear_nmse_db(data):.2f} dB")
     plot_layers({"untrained": untrained, "trained": trained}, folder / "layers.png")
     learned, truth = learned_probabilities(net, first["y"]), data.probabilities
     plot_weights(learned, folder / "weights.png", truth)

@@ -20,7 +20,10 @@ def measurements(y: Any, operator: Operator) -> tuple[Tensor, tuple[int, ...]]:
             "make both tensors on one device, with .to(device)"
         )
     require_finite(tensor, "y")
-    if tensor.shape[-1:] == (operator.m,) and tensor.shape[-len(operator.out_shape) :] != operator.out_shape:
+    if (
+        tensor.shape[-1:] == (operator.m,)
+        and tensor.shape[-len(operator.out_shape) :] != operator.out_shape
+    ):
         tensor = tensor.unflatten(-1, operator.out_shape)
     batch = _batch_shape(tuple(tensor.shape), operator)
     tensor = tensor.to(working_dtype(tensor.dtype, None if anchor is None else anchor.dtype))

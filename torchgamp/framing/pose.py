@@ -89,7 +89,9 @@ def pose(
     roles = {name: slot.role for name, slot in slots.items()}
     frame = Frame(batch, in_shape, out_shape, x_unit, y_unit, y.is_complex(), stacked, roles)
     energy = floored(layer.channel.energy(y))
-    problem = Problem(y, operator, squared_norm, energy, energy * operator.m / squared_norm, in_shape, em)
+    problem = Problem(
+        y, operator, squared_norm, energy, energy * operator.m / squared_norm, in_shape, em
+    )
     return Posed(problem, frame, *_given(layer, frame, fixed or {}, starts or {}))
 
 

@@ -90,6 +90,9 @@ def _fill(y: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
 
 def _simulated_errors(power: Tensor, assumed: Tensor, measured: Tensor) -> Tensor:
     """What filling gets wrong on random images with the spectrum `power`, one for each draw."""
-    noise = normal_like(power.expand(_UNCERTAINTY_DRAWS, -1, -1, -1), torch.Generator().manual_seed(0))
+    noise = normal_like(
+        power.expand(_UNCERTAINTY_DRAWS, -1, -1, -1), torch.Generator().manual_seed(0)
+    )
     images = DCT(measured.shape).adjoint(power.sqrt() * noise)
-    return torch.stack([krige(image * measured, measured, assumed) - image for image in images])
+    parts = images.split(max(1, 2**19 // power.numel()))
+    return torch.cat([krige(part * measured, measured, assumed) - part for part in parts])

@@ -11,8 +11,7 @@ from torchgamp.numerics import floored, probes
 from torchgamp.operators import DCT, Mask
 from torchgamp.operators.krylov import solve_gram
 
-_STEPS = 300
-_LAGS = (1, 2, 4, 8, 16)
+_LAGS = (1, 2, 4, 8)
 
 
 def frequencies(image: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,11 +25,13 @@ def power_law(y: Tensor, measured: Tensor) -> Tensor:
     """The DCT spectra (channels, height, width) whose roughness matches the measured pixels'."""
     seen = _variogram(y, measured)
     # A spectrum that falls as f^−α gives squared differences that grow as lag^(α − 2).
-    growth = (seen[:, 1:] / seen[:, :-1]).log2()[:, :3].nanmean(-1).nan_to_num(1.0)
+    growth = (seen[:, 1:] / seen[:, :-1]).log2().nanmean(-1).nan_to_num(1.0)
     radius = frequencies(y)[0] * (256 / max(measured.shape)) + 2
     power = radius ** -(2.3 + growth).clamp(2.5, 3.5)[:, None, None]
-    typical = DCT(measured.shape).adjoint(power.sqrt() * probes(1, measured.numel(), y).view_as(measured))
-    level = (seen / _variogram(typical, measured))[:, :3].nanmean(-1).nan_to_num(1.0)
+    typical = DCT(measured.shape).adjoint(
+        power.sqrt() * probes(1, measured.numel(), y).view_as(measured)
+    )
+    level = (seen / _variogram(typical, measured)).nanmean(-1).nan_to_num(1.0)
     return floored(level)[:, None, None] * power
 
 
@@ -40,7 +41,15 @@ def krige(y: Tensor, measured: Tensor, power: Tensor) -> Tensor:
     holes = Mask(~measured) @ dct.H @ Mask(precision.sqrt(), measured.shape)
     pull = holes(dct(y) * precision.sqrt()).flatten(-2)
     one = y.new_ones(1, 1)
-    return y - solve_gram(holes, pull, one, 0 * one, _STEPS).view_as(y)
+    return y - solve_gram(holes, pull, one, 0 * one, _steps(measured)).view_as(y)
+
+
+def _steps(measured: Tensor) -> int:
+    """Conjugate gradients need more steps the further a pixel can be from a measured one."""
+    reached, distance = measured[None].float(), 0
+    while not reached.all() and distance < 32:
+        reached, distance = torch.nn.functional.max_pool2d(reached, 3, 1, 1), distance + 1
+    return 20 + round(6 * distance**1.5)
 
 
 def _variogram(y: Tensor, measured: Tensor) -> Tensor:

@@ -29,8 +29,8 @@ class AMPLayer(Layer):
         # The threshold is in standard deviations of one real part.
         return problem._replace(prepared=threshold * (0.5**0.5 if problem.y.is_complex() else 1))
 
-    def _first_memory(self, state: State, problem: Problem, warm: bool) -> AMPMemory:
-        return AMPMemory(torch.zeros_like(problem.y))
+    def _begin(self, state: State, problem: Problem, warm: bool) -> State:
+        return state._replace(memory=AMPMemory(torch.zeros_like(problem.y)))
 
     def _iterate(self, state: State, problem: Problem) -> State:
         operator, params = problem.operator, state.params

@@ -102,8 +102,8 @@ class Layer(Part):
         x = mean.to(problem.y.dtype).expand(batch, n).contiguous()
         x_var = var.expand(batch, n).contiguous()
         r_var = x_var.mean(-1, keepdim=True)
-        state = State(x, x_var, x_var.new_ones(batch, n), x, r_var, params, None)
-        return state._replace(memory=self._first_memory(state, problem, warm=guess is not None))
+        state = State(x, x_var, x_var.new_ones(batch, n), x.clone(), r_var, params, None)
+        return self._begin(state, problem, warm=guess is not None)
 
     def forward(self, state: State, problem: Problem) -> State:
         with without_autocast(state.x):
@@ -124,7 +124,8 @@ class Layer(Part):
             for name, width in widths.items()
         }
 
-    def _first_memory(self, state: State, problem: Problem, warm: bool) -> Any:
+    def _begin(self, state: State, problem: Problem, warm: bool) -> State:
+        """Add the algorithm's memory to the first state."""
         raise NotImplementedError
 
     def _iterate(self, state: State, problem: Problem) -> State:

@@ -37,13 +37,13 @@ class GAMPLayer(Layer):
         column = problem.squared_norm / operator.n
         return problem._replace(prepared=Gains(column / operator.m, column, squared))
 
-    def _first_memory(self, state: State, problem: Problem, warm: bool) -> GAMPMemory:
+    def _begin(self, state: State, problem: Problem, warm: bool) -> State:
         q = state.x.new_zeros(len(state.x), problem.operator.m)
         if warm:  # find the q that goes with this x, as lines 4 to 7 would at a fixed point
             z, v = problem.operator.matvec(state.x), _output_variance(state, problem.prepared)
             for _ in range(8):
                 q, _ = self.channel(problem.y, z - v * q, v, state.params)
-        return GAMPMemory(q)
+        return state._replace(memory=GAMPMemory(q))
 
     def _iterate(self, state: State, problem: Problem) -> State:
         operator, gains, params = problem.operator, problem.prepared, state.params

@@ -21,6 +21,14 @@ class Rotated(NamedTuple):
     outside_count: Tensor  # (batch, 1) the dimensions that it fills
 
 
+class Belief(NamedTuple):
+    """What the prior alone says of x, in the units of normalised columns."""
+
+    mean: Tensor  # (batch, n)
+    var: Tensor  # (batch, 1 or n)
+    motion: Tensor  # (batch, 1) from 1 while the mean still moves to 0 at a fixed point
+
+
 class LinearStep(NamedTuple):
     r: Tensor  # (batch, n) what the measurements alone say of x
     r_var: Tensor  # (batch, 1 or n)
@@ -43,28 +51,32 @@ def rotate(y: Tensor, spectrum: Spectrum) -> Rotated:
     rounding = (30 * torch.finfo(y.dtype).eps) ** 2 * sum_abs2(y)
     telling = (energy > rounding) | (rank == spectrum.rows.n)
     count = spectrum.measured.sum(-1, keepdim=True) - rank
-    return Rotated(rotated if spectrum.tracks_gradient else inside, energy * telling, count * telling)
+    if spectrum.tracks_gradient:  # the outside part stays in y, where a change of A can reach it
+        return Rotated(rotated, torch.zeros_like(energy), count * telling)
+    return Rotated(inside, energy * telling, count * telling)
+
+
+def bulk_energies(spectrum: Spectrum, data: Rotated) -> tuple[Tensor, Tensor]:
+    """The mean |x|² and |z|² that y suggests, with large singular values given no extra say."""
+    gains, counts = spectrum.gains, spectrum.counts
+    bulk = (_dot(floored(gains).sqrt(), counts) / counts.sum(-1, keepdim=True)).square()
+    whitened = _whiten(spectrum, data.y, torch.ones_like(bulk), bulk)
+    weighted = _dot(data.y.conj(), whitened).real + data.outside_energy / bulk
+    energy = floored(weighted / (gains / (gains + bulk)).sum(-1, keepdim=True))
+    return energy, floored(energy * bulk)
 
 
 def uniform_step(
-    spectrum: Spectrum, data: Rotated, mean: Tensor, var: Tensor, noise: Tensor, tune_noise: bool
+    spectrum: Spectrum, data: Rotated, belief: Belief, noise: Tensor, tune_noise: bool
 ) -> LinearStep:
-    """With one `var` (batch, 1) for all entries, which is first fitted to the residual."""
-    rows, gains, counts = spectrum.rows, spectrum.gains, spectrum.counts
+    """With one variance (batch, 1) for all entries, which is first fitted to the residual."""
+    rows, gains, counts, mean = spectrum.rows, spectrum.gains, spectrum.counts, belief.mean
     residual = data.y - rows.matvec(mean)
-    for _ in range(1 if spectrum.cg_steps else _TUNING_STEPS):
-        # MacKay's fixed-point steps towards the var and noise that make the residual likeliest.
-        whitened = _whiten(spectrum, residual, var, noise) * (var + noise)
-        shares = counts * (var + noise) / (var * gains + noise)
-        if spectrum.cg_steps:
-            energy, signal = sum_abs2(whitened), sum_abs2(rows.rmatvec(whitened))
-        else:
-            squares = abs2(whitened)
-            energy, signal = _dot(squares, counts), _dot(squares, gains)
-        part = noise / (var + noise)
-        if tune_noise:
-            noise = _tuned_noise(part * part * energy, part * shares.sum(-1, keepdim=True), data)
-        var = floored((1 - part).clamp(min=1e-6) * signal / _dot(shares, gains))
+    var, tuned_noise = _tuned(spectrum, data, residual, belief.var, noise, tune_noise)
+    if tune_noise:
+        noise = tuned_noise
+    else:  # the fit fades as the run settles, so a given model keeps its exact fixed point
+        var = belief.motion * var + (1 - belief.motion) * belief.var
 
     whitened = _whiten(spectrum, residual, var, noise)
     precision = counts / (var * gains + noise)
@@ -76,10 +88,11 @@ def uniform_step(
 
 
 def entry_step(
-    spectrum: Spectrum, data: Rotated, mean: Tensor, var: Tensor, noise: Tensor, tune_noise: bool
+    spectrum: Spectrum, data: Rotated, belief: Belief, noise: Tensor, tune_noise: bool
 ) -> LinearStep:
-    """With a `var` (batch, n) for each entry: expectation propagation, O(k²n) for each signal."""
-    like, dtype = mean, working_dtype(mean.dtype, torch.float64)
+    """With a variance for each entry: expectation propagation, O(k²n) for each signal."""
+    mean, var, _ = belief
+    dtype = working_dtype(mean.dtype, torch.float64)
     rows = spectrum.rows.to_matrix(var.double()).to(dtype)
     residual = (data.y - spectrum.rows.matvec(mean)).to(dtype)
     var, counts = var.double(), spectrum.counts.double()
@@ -94,10 +107,38 @@ def entry_step(
     correction = (whitened[:, None] @ rows.conj()).squeeze(-2) / gain
     r_var = (1 - var * gain).clamp(min=1e-13) / gain
     if tune_noise:
-        energy, trace = _dot(abs2(whitened), counts), _dot(abs2(inverse).sum(-2), counts)
+        energy, trace = sum_abs2(whitened), _dot(abs2(inverse).sum(-2), counts)
         noise = _tuned_noise(shift * shift * energy, shift * trace, data)
     step = (mean + correction, r_var.clamp(1e-17, 1e17), noise, whitened, _dot(var, gain))
-    return LinearStep(*[match_precision(value, like) for value in step])
+    return LinearStep(*[match_precision(value, mean) for value in step])
+
+
+def _tuned(
+    spectrum: Spectrum,
+    data: Rotated,
+    residual: Tensor,
+    var: Tensor,
+    noise: Tensor,
+    tune_noise: bool,
+) -> tuple[Tensor, Tensor]:
+    """MacKay's fixed-point steps towards the var and noise that make the residual likeliest."""
+    gains, diagonal = spectrum.gains, not (spectrum.cg_steps or spectrum.tracks_gradient)
+    squares = abs2(residual)
+    for _ in range(1 if spectrum.cg_steps else _TUNING_STEPS):
+        total = var + noise
+        of_var, of_noise = var / total, noise / total  # working with shares keeps sums near 1
+        precision = floored(torch.addcmul(of_noise, of_var, gains)).reciprocal()
+        if diagonal:
+            whitened = squares * precision * precision
+            energy, signal = whitened.sum(-1, keepdim=True), _dot(whitened, gains)
+        else:
+            whitened = _whiten(spectrum, residual, of_var, of_noise)
+            energy, signal = sum_abs2(whitened), sum_abs2(spectrum.rows.rmatvec(whitened))
+        if tune_noise:
+            freedom = of_noise * _dot(precision, spectrum.counts)
+            noise = _tuned_noise(of_noise * of_noise * energy, freedom, data)
+        var = floored(of_var * signal / _dot(precision, gains * spectrum.counts))
+    return var, noise
 
 
 def _whiten(spectrum: Spectrum, residual: Tensor, var: Tensor, noise: Tensor) -> Tensor:

@@ -7,8 +7,16 @@ from torch import Tensor
 
 from torchgamp.channels import AWGN
 from torchgamp.layers.base import Layer, Problem, State, corrected
-from torchgamp.layers.linear import LinearStep, Rotated, entry_step, rotate, uniform_step
-from torchgamp.numerics import abs2, blend, floored, mean_abs2, row_mean
+from torchgamp.layers.linear import (
+    Belief,
+    bulk_energies,
+    LinearStep,
+    Rotated,
+    entry_step,
+    rotate,
+    uniform_step,
+)
+from torchgamp.numerics import blend, floored, mean_abs2, row_mean
 from torchgamp.operators.spectrum import Spectrum, can_decompose, decomposed, spectrum
 from torchgamp.parameters import Params
 
@@ -17,13 +25,10 @@ _MAX_SLOPE = 0.999
 
 
 class VAMPMemory(NamedTuple):
-    """The prior's belief about x, for normalised columns, and the linear step's about z."""
-
-    mean: Tensor  # (batch, n)
-    var: Tensor  # (batch, 1 or n)
+    belief: Belief
     begun: Tensor  # (1, 1) zero until there is an earlier r to damp towards
-    o: Tensor | None = None  # (batch, m); the AWGN channel needs neither
-    v: Tensor | None = None  # (batch, 1)
+    o: Tensor | None = None  # (batch, m) the linear step's estimate of z; AWGN needs none
+    v: Tensor | None = None  # (batch, 1) its variance
 
 
 class Factors(NamedTuple):
@@ -53,28 +58,25 @@ class VAMPLayer(Layer):
             return problem._replace(prepared=Factors(found, None))
         data = rotate(problem.y, found)
         if found.basis is not None and found.scale is not None:
-            # A few large singular values can make ‖y‖² a poor guide to the size of x.
-            bulk = found.gains[:, int(0.9 * found.gains.shape[-1]), None] + 1e-6 * found.gains[:, -1:]
-            trust = (found.gains + bulk).reciprocal()
-            energy = (abs2(data.y) * trust).sum(-1, True) / (found.gains * trust).sum(-1, True)
+            signal_energy, energy = bulk_energies(found, data)
             problem = problem._replace(
-                energy=floored(torch.minimum(problem.energy, energy * bulk)),
-                signal_energy=floored(energy / mean_abs2(found.scale)),
+                energy=energy, signal_energy=signal_energy / mean_abs2(found.scale)
             )
         return problem._replace(prepared=Factors(found, data))
 
-    def _first_memory(self, state: State, problem: Problem, warm: bool) -> VAMPMemory:
+    def _begin(self, state: State, problem: Problem, warm: bool) -> State:
         found, data = problem.prepared
         mean, var = state.x, state.x_var
         if found.scale is not None:
             mean, var = mean * found.scale, var * found.scale.square()
+            state = state._replace(r_var=state.x_var.clone())
         uniform = floored(row_mean(var))
         var = uniform if self.variance == "uniform" else floored(var)
-        memory = VAMPMemory(mean, var, var.new_zeros(1, 1))
-        if data is not None and state.params["noise_var"].shape[-1] == 1:
-            return memory
-        gain = (found.gains * found.counts).sum(-1, keepdim=True) / _measurements(found)
-        return memory._replace(o=problem.operator.matvec(state.x), v=uniform * gain)
+        memory = VAMPMemory(Belief(mean, var, torch.ones_like(uniform)), var.new_zeros(1, 1))
+        if data is None or state.params["noise_var"].shape[-1] > 1:
+            gain = (found.gains * found.counts).sum(-1, keepdim=True) / _measurements(found)
+            memory = memory._replace(o=problem.operator.matvec(state.x), v=uniform * gain)
+        return state._replace(memory=memory)
 
     def _iterate(self, state: State, problem: Problem) -> State:
         memory, params, scale = state.memory, state.params, problem.prepared.spectrum.scale
@@ -87,7 +89,7 @@ class VAMPLayer(Layer):
 
         r, r_var = linear.r, corrected(linear.r_var, "inflation", params)
         if "step" in params:
-            r = memory.mean + params["step"] * (r - memory.mean)
+            r = blend(memory.belief.mean, r, params["step"])
         if scale is not None:
             r, r_var = r / scale, r_var / scale.square()
         if "damping" in params:
@@ -103,7 +105,10 @@ class VAMPLayer(Layer):
         if scale is not None:
             mean, var = mean * scale, var * scale.square()
         var = floored(odds * (row_mean(var) if self.variance == "uniform" else var))
-        memory = memory._replace(mean=mean, var=var, begun=torch.ones_like(memory.begun))
+        motion = (4 * mean_abs2(mean - memory.belief.mean) / row_mean(var)).clamp_max(1)
+        memory = memory._replace(
+            belief=Belief(mean, var, motion), begun=torch.ones_like(memory.begun)
+        )
         return State(posterior.mean, posterior.var, posterior.support, r, r_var, params, memory)
 
     def _linear(
@@ -112,7 +117,7 @@ class VAMPLayer(Layer):
         step = uniform_step if self.variance == "uniform" else entry_step
         # Below the rounding error of y, the residual would show noise that is not there.
         noise = torch.maximum(noise, torch.finfo(noise.dtype).eps ** 2 * problem.energy)
-        return step(problem.prepared.spectrum, data, memory.mean, memory.var, noise, tune)
+        return step(problem.prepared.spectrum, data, memory.belief, noise, tune)
 
     def _through_channel(
         self, memory: Any, params: Params, problem: Problem

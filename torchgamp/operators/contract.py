@@ -21,7 +21,9 @@ def check_operator(A: Any, matrix: Any = None, dtype: torch.dtype = torch.float6
     """
     operator = as_operator(A)
     anchor = operator.anchor()
-    like = torch.ones(1, 1, dtype=real_dtype(dtype), device=None if anchor is None else anchor.device)
+    like = torch.ones(
+        1, 1, dtype=real_dtype(dtype), device=None if anchor is None else anchor.device
+    )
     maps = math.prod(operator.batch_shape)
     operator = operator.select(torch.arange(maps, device=like.device))
     if matrix is None:

@@ -57,5 +57,8 @@ class Dense(Operator):
     def scaled(self, factor: Tensor) -> Operator:
         return Dense(self.matrix() * factor.reshape(*self.batch_shape, 1, 1))
 
+    def needs_grad(self) -> bool:
+        return torch.is_grad_enabled() and self.matrix().requires_grad
+
     def stacked(self) -> Operator:
         return Dense(stack_parts(self.matrix(), -2))

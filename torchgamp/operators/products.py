@@ -12,7 +12,7 @@ _WORTH_ONEDNN = 2**24  # multiplications; it builds a kernel for each new shape
 
 def multiply(vectors: Tensor, matrix: Tensor, adjoint: bool = False) -> Tensor:
     """`matrix` (..., m, n), or its adjoint, applied to each of `vectors` (..., n or m)."""
-    if _rounds_products(matrix):
+    if matrix.dtype in (torch.float32, torch.complex64) and _precision_is_lowered(matrix.is_cuda):
         dtype = torch.promote_types(vectors.dtype, matrix.dtype)
         double = [t.to(torch.promote_types(t.dtype, torch.float64)) for t in (vectors, matrix)]
         return multiply(double[0], double[1], adjoint).to(dtype)
@@ -30,7 +30,12 @@ def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
         return (vectors.unsqueeze(-2) @ (matrix if transposed else matrix.mT)).squeeze(-2)
     if matrix.is_cpu and vectors.ndim == 2 and not torch.compiler.is_compiling():
         count, (m, n) = len(vectors), matrix.shape
-        if count * m * n >= _WORTH_ONEDNN and count > 1 and _HAS_ONEDNN and matrix.dtype == torch.float32:
+        if (
+            count * m * n >= _WORTH_ONEDNN
+            and count > 1
+            and _HAS_ONEDNN
+            and matrix.dtype == torch.float32
+        ):
             return _OneDNNProduct.apply(vectors, matrix.mT if transposed else matrix)
         if count < 8 and m * n >= _WORTH_THREADS and m % 2 == 0 and matrix.is_contiguous():
             # BLAS gives a thin product one thread on some processors, but a batch of two gets two.
@@ -41,12 +46,14 @@ def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
     return vectors @ (matrix if transposed else matrix.mT)
 
 
-def _rounds_products(matrix: Tensor) -> bool:
+def _precision_is_lowered(on_cuda: bool) -> bool:
     """Whether the user has let float32 products drop to TF32 or bfloat16, which cap the NMSE."""
-    if matrix.dtype not in (torch.float32, torch.complex64) or torch.compiler.is_compiling():
-        return False
-    backend = torch.backends.cuda if matrix.is_cuda else torch.backends.mkldnn
+    backend = torch.backends.cuda if on_cuda else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("tf32", "bf16")
+
+
+# What `torch.compiler.assume_constant_result` does, without its second of imports.
+_precision_is_lowered._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 class _OneDNNProduct(torch.autograd.Function):

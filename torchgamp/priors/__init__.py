@@ -12,7 +12,10 @@ from torchgamp.priors.spike_slab import BernoulliGauss, SpikeSlab
 __all__ = [
     "BernoulliGauss",
     "Gaussian",
-    "Laplace", "Denoiser", "GaussianMixture", "NonNegative",
+    "Laplace",
+    "Denoiser",
+    "GaussianMixture",
+    "NonNegative",
     "Posterior",
     "Prior",
     "Slab",

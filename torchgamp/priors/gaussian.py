@@ -11,30 +11,40 @@ from torchgamp.priors.slab import Slab, SlabPosterior
 
 
 def gaussian_posterior(r: Tensor, r_var: Tensor, mean: Tensor, var: Tensor) -> SlabPosterior:
-    """The posterior under the slab N(mean, var), in forms that do not cancel in float32."""
+    """The posterior under N(mean, var), in forms that do not cancel in float32.
+
+    The evidence still lacks the spike's term, which is so large that it would drown the
+    differences between the components of a mixture. `against_spike` adds it.
+    """
     total = r_var + var
     kept, gain = r_var / total, var / total
-    offset = r - mean
-    half = 1 if r.is_complex() else 0.5
+    distance = abs2(r - mean)
     # Updating in place keeps a large batch in cache.
-    evidence = abs2(r).addcmul_(abs2(offset), kept, value=-1)
-    evidence = evidence.div_(r_var if half == 1 else r_var + r_var).add_(kept.log(), alpha=half)
-    shift = offset * gain
-    return SlabPosterior(evidence, shift + mean, var * kept, shift)
+    half = 1 if r.is_complex() else 0.5
+    evidence = (distance / (total / -half)).add_(kept.log(), alpha=half)
+    return SlabPosterior(evidence, (r * gain).add_(mean * kept), var * kept, (distance, gain))
 
 
-def gaussian_update(posterior: SlabPosterior, mass: Tensor, em: Estimator, suffix: str = "") -> Params:
+def against_spike(evidence: Tensor, r: Tensor, r_var: Tensor) -> Tensor:
+    """Add the exponent of 1/N(r; 0, r_var) to `evidence`, in place."""
+    return evidence.addcdiv_(abs2(r), r_var, value=1 if r.is_complex() else 0.5)
+
+
+def gaussian_update(
+    posterior: SlabPosterior, mass: Tensor, em: Estimator, suffix: str = ""
+) -> Params:
     """The EM step for the parameters "mean" and "var", each with `suffix` after its name."""
     new, average = {}, em.averager(mass)
     mean, var = "mean" + suffix, "var" + suffix
     if mean in em:
         new[mean] = average(mean, posterior.mean)
     if var in em:
-        spread = abs2(posterior.statistics)  # of the posterior's mean about the slab's
-        if posterior.var.shape[-1] == 1 and not em.is_pooled(var):
-            new[var] = floored(average(var, spread) + posterior.var)
+        distance, gain = posterior.statistics  # |posterior mean − slab mean|² is gain²·distance
+        if gain.shape[-1] == 1 and not em.is_pooled(var):
+            spread = torch.addcmul(posterior.var, gain * gain, average(var, distance))
         else:
-            new[var] = floored(average(var, spread + posterior.var))
+            spread = average(var, torch.addcmul(posterior.var, gain * gain, distance))
+        new[var] = floored(spread)
     return new
 
 
@@ -53,7 +63,8 @@ class Gaussian(Slab):
         return params["mean"], params["var"]
 
     def forward(self, r: Tensor, r_var: Tensor, params: Params) -> SlabPosterior:
-        return gaussian_posterior(r, r_var, params["mean"], params["var"])
+        evidence, *rest = gaussian_posterior(r, r_var, params["mean"], params["var"])
+        return SlabPosterior(against_spike(evidence, r, r_var), *rest)
 
     def update(
         self, posterior: SlabPosterior, support: Tensor, params: Params, em: Estimator

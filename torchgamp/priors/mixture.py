@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchgamp.numerics import abs2, floored
 from torchgamp.parameters import Domain, Estimator, Params, Role, slot
-from torchgamp.priors.gaussian import gaussian_posterior, gaussian_update
+from torchgamp.priors.gaussian import against_spike, gaussian_posterior, gaussian_update
 from torchgamp.priors.slab import Slab, SlabPosterior
 
 _KINDS = {"share": (Domain.POSITIVE, 0), "mean": (Domain.ANY, 1), "var": (Domain.POSITIVE, 2)}
@@ -46,7 +46,7 @@ class GaussianMixture(Slab):
         for k in range(self.components):
             var = energy * (spread[k] * self.components / sum(spread))
             # Equal means would stay equal on a symmetric signal such as ±1.
-            starts[f"mean_{k}"] = 0.1 * (-1) ** k * var.sqrt()
+            starts[f"mean_{k}"] = 0.3 * (-1) ** k * var.sqrt()
             starts[f"share_{k}"], starts[f"var_{k}"] = torch.ones_like(var) / self.components, var
         return starts | params
 
@@ -62,7 +62,8 @@ class GaussianMixture(Slab):
         odds = (joint - top).exp()
         total = odds.sum(0)
         chance = odds / total
-        return SlabPosterior(top + total.log(), *_mixed(chance, each.mean, each.var), (each, chance))
+        evidence = against_spike(top + total.log(), r, r_var)
+        return SlabPosterior(evidence, *_mixed(chance, each.mean, each.var), (each, chance))
 
     def update(
         self, posterior: SlabPosterior, support: Tensor, params: Params, em: Estimator
@@ -72,7 +73,9 @@ class GaussianMixture(Slab):
         for k in range(self.components):
             if f"share_{k}" in em:
                 new[f"share_{k}"] = average(f"share_{k}", chance[k]).clamp_min(1e-6)
-            component = SlabPosterior(*[field[k] for field in each])
+            component = SlabPosterior(
+                each.evidence[k], each.mean[k], each.var[k], [s[k] for s in each.statistics]
+            )
             new |= gaussian_update(component, support * chance[k], em, f"_{k}")
         return new
 

@@ -78,9 +78,13 @@ class SpikeSlab(Prior):
             # Estimates stay off 0 and 1, from which no evidence could bring them back.
             new["weights"] = weights.clamp(min=1e-6, max=1 - 1e-3)
         elif em.is_pooled("tau"):
-            new["tau"] = self._capped(em.averager(p.expand_as(support))("tau", params["tau"] * support / floored(p)))
+            new["tau"] = self._capped(
+                em.averager(p.expand_as(support))("tau", params["tau"] * support / floored(p))
+            )
         elif "tau" in em:
-            growth = support.sum(-1, keepdim=True) / floored(p.expand_as(support).sum(-1, keepdim=True))
+            growth = support.sum(-1, keepdim=True) / floored(
+                p.expand_as(support).sum(-1, keepdim=True)
+            )
             new["tau"] = self._capped(params["tau"] * growth)
         return new
 

@@ -55,4 +55,6 @@ def is_coherent(spectrum: Spectrum, like: Tensor) -> np.ndarray:
     likeness = ((overlaps * (1 - units)).amax(-1) / floored(own)).sqrt().numpy(force=True)
     rank = min(max(1.0, spectrum.counts.sum(-1).min().item()), n)
     chance = math.sqrt(2 * math.log(n) * (1 - rank / n) / rank)
-    return (np.median(likeness, 0) > max(0.35, 1.2 * chance)) | (likeness.max(0) > max(0.95, 3 * chance))
+    return (np.median(likeness, 0) > max(0.35, 1.2 * chance)) | (
+        likeness.max(0) > max(0.95, 3 * chance)
+    )

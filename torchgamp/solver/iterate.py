@@ -1,5 +1,6 @@
 """The one loop: run a layer until each signal stops, and keep each signal's best estimate."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from torchgamp.layers import Problem, State
 from torchgamp.result import Estimate, Status
-from torchgamp.solver.stopping import Progress
+from torchgamp.solver.stopping import Referee
 from torchgamp.tensors import select_signals
 
 # Called after each iteration with the positions of the running signals and their state.
@@ -41,53 +42,34 @@ class Outcome:
             self.estimate = overwritten(self.estimate, positions[chosen], new)
 
 
+@np.errstate(all="ignore")  # a diverging signal's sums overflow, which the referee expects
 def iterate(
     step: Callable[[State, Problem], State],
     state: State,
     problem: Problem,
     max_iter: int,
-    tol: float,
-    patience: int | None = None,
-    observe: Observer | None = None,
+    referee: Referee,
+    observe: Observer,
 ) -> Outcome:
-    """Apply `step` up to `max_iter` times, dropping each signal from the batch when it stops.
-
-    A signal whose error has not fallen for `patience` iterations counts as diverged.
-    """
-    batch, eps = len(state.x), torch.finfo(state.x.dtype).eps
-    outcome = Outcome.unstarted(estimate_of(state))
-    every = 2 if state.x.is_cpu else 4  # on a GPU each check also waits for the device
-    running, best, best_at = np.arange(batch), np.full(batch, np.inf), np.zeros(batch)
+    """Apply `step` up to `max_iter` times, dropping each signal from the batch when it stops."""
+    outcome, running = Outcome.unstarted(estimate_of(state)), np.arange(len(state.x))
     # Copying every improvement would cost as much as the iteration, so the best estimate is
     # left in `checked`, marked `unsaved`, and copied only if the next one is worse.
-    checked, unsaved = state, np.zeros(batch, dtype=bool)
-    scale, pace = None, np.zeros(batch)
+    checked, unsaved = state, np.zeros(len(running), dtype=bool)
+    if state.x.is_cpu:
+        _keep_freed_memory()
 
-    for iteration in range(1, max_iter + 1 if batch else 0):
+    for iteration in range(1, max_iter + 1):
         previous_x, state = state.x, step(state, problem)
-        if observe is not None:
-            observe(running, state)
-        if iteration % every and iteration not in (1, max_iter):
+        observe(running, state)
+        if iteration < min(referee.next_check, max_iter):
             continue
 
-        progress = Progress.measure(state, previous_x)
-        error = progress.error
-        scale = error + progress.energy if scale is None else scale
-        if tol > 0:
-            diverged = progress.has_diverged(scale)
-            converged = progress.has_converged(tol, eps, pace) & ~diverged
-            pace = progress.pace
-            better = converged | (error < best)
-        else:  # every iteration was asked for, so the latest finite one is the answer
-            diverged = ~np.isfinite(error + progress.energy)
-            converged, better = np.zeros_like(diverged), ~diverged
+        better, converged, diverged, nmse = referee.judge(iteration, state, previous_x)
         if not better.all():
             outcome.keep(running, checked, unsaved & ~better)
-            if patience is not None:
-                diverged |= ~better & (iteration - best_at >= patience)
         checked, unsaved = state, better
-        best[better], best_at[better] = error[better], iteration
-        outcome.nmse[running[better]] = (error / (progress.energy + 1e-300))[better]
+        outcome.nmse[running[better]] = nmse[better]
 
         done = converged | diverged | (iteration == max_iter)
         if not done.any() or (problem.em.couples_signals and not done.all()):
@@ -100,11 +82,18 @@ def iterate(
             break
         rows = _indices(np.flatnonzero(~done), state.x)
         checked = state = select_signals(state, rows)
-        problem = select_signals(problem, rows)
-        running, best, best_at, unsaved, scale, pace = (
-            array[~done] for array in (running, best, best_at, unsaved, scale, pace)
-        )
+        problem, running, unsaved = select_signals(problem, rows), running[~done], unsaved[~done]
+        referee.drop(done)
     return outcome
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Free one large block, which makes glibc reuse smaller ones instead of unmapping them.
+
+    Otherwise each iteration of a batch spends a tenth of its time on page faults.
+    """
+    torch.empty(30 << 20, dtype=torch.uint8, device="cpu")
 
 
 def estimate_of(state: State | Estimate) -> Estimate:

@@ -1,7 +1,8 @@
 """Running a plan: each attempt takes the signals that earlier ones left unsettled."""
 
 from collections.abc import Iterable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,9 +12,11 @@ from torchgamp.layers import LAYERS, Layer, State
 from torchgamp.priors.spike_slab import activity
 from torchgamp.result import Estimate, Result, Status
 from torchgamp.solver.audit import audit
+from torchgamp.solver.compiled import compiled_step
 from torchgamp.solver.iterate import Outcome, iterate
 from torchgamp.solver.observers import Watcher
 from torchgamp.solver.plan import Attempt
+from torchgamp.solver.stopping import Referee
 from torchgamp.solver.warm import Guess
 from torchgamp.tensors import map_tensors, select_signals
 
@@ -21,6 +24,14 @@ _PATIENCE = 30
 _POOR_FIT = 0.02  # expected NMSE
 # Re-weighting makes entries certain to be non-zero, and each wrong one costs a measurement.
 _CEILING = 0.9
+
+
+class Limits(NamedTuple):
+    """How each attempt is run."""
+
+    max_iter: int
+    tol: float
+    compile: bool
 
 
 class Ladder:
@@ -41,18 +52,18 @@ class Ladder:
         self.unsettled = np.ones(shape[0], dtype=bool)
         self.names = np.full(shape[0], "", dtype=object)
 
-    def climb(self, plan: Iterable[Attempt], max_iter: int, tol: float) -> None:
+    def climb(self, plan: Iterable[Attempt], limits: Limits) -> None:
         for attempt in plan if self.unsettled.any() else ():
             chosen = self.unsettled & attempt.eligible
             if not chosen.any():
                 continue
             positions = np.flatnonzero(chosen | self.posed.problem.em.couples_signals)
-            new = self._run(attempt, positions, max_iter, tol)
+            new = self._run(attempt, positions, limits)
             self._merge(positions, new, attempt.algorithm)
             settled = (new.status == Status.CONVERGED) & (new.nmse <= attempt.accepts_nmse)
             if attempt.supervised and not attempt.softened and (new.nmse > _POOR_FIT).any():
                 settled &= ~((new.nmse > _POOR_FIT) & self._is_clipped(new))
-            self.unsettled[positions] = ~settled if tol > 0 else new.status == Status.DIVERGED
+            self.unsettled[positions] = ~settled if limits.tol else new.status == Status.DIVERGED
             if not self.unsettled.any():
                 return
 
@@ -61,7 +72,9 @@ class Ladder:
         frame, outcome = self.posed.frame, self.outcome
 
         def for_user(estimate: Estimate) -> Estimate:
-            params = {name: estimate.params.get(name, estimate.x_var[:, :1]) for name in frame.roles}
+            params = {
+                name: estimate.params.get(name, estimate.x_var[:, :1]) for name in frame.roles
+            }
             estimate = frame.outward(estimate._replace(params=params))
             return map_tensors(lambda t: t.clone() if t.is_inference() else t, estimate)
 
@@ -78,7 +91,7 @@ class Ladder:
             None if history is None else for_user(history),
         )
 
-    def _run(self, attempt: Attempt, positions: np.ndarray, max_iter: int, tol: float) -> Outcome:
+    def _run(self, attempt: Attempt, positions: np.ndarray, limits: Limits) -> Outcome:
         problem, params, guess = self.posed.problem, self.posed.params, self.guess
         if len(positions) < len(self.unsettled):
             rows = torch.from_numpy(positions).to(problem.y.device)
@@ -97,8 +110,9 @@ class Ladder:
 
         prepared = layer.prepare(problem, self.owner)
         state = layer.start(prepared, params, guess)
-        patience = _PATIENCE if attempt.supervised and tol > 0 else None
-        outcome = iterate(layer, state, prepared, max_iter, tol, patience, observe)
+        referee = Referee(state.x, limits.tol, _PATIENCE if attempt.supervised else np.inf)
+        step = partial(compiled_step, layer) if limits.compile else layer
+        outcome = iterate(step, state, prepared, limits.max_iter, referee, observe)
         if attempt.supervised:
             audit(outcome, layer, problem)
         return outcome

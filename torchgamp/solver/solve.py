@@ -14,7 +14,7 @@ from torchgamp.layers import LAYERS, Variance
 from torchgamp.operators import as_operator
 from torchgamp.priors import Prior
 from torchgamp.result import ConvergenceWarning, Result, Status
-from torchgamp.solver.ladder import Ladder
+from torchgamp.solver.ladder import Ladder, Limits
 from torchgamp.solver.observers import Watcher
 from torchgamp.solver.plan import Attempt, attempts
 from torchgamp.solver.warm import warm_guess
@@ -32,11 +32,12 @@ def solve(
     damping: Any = None,
     real: bool = False,
     max_iter: int = 500,
-    tol: float = 2e-2,
+    tol: float = 0.04,
     params: Mapping[str, Any] | None = None,
     start: Any = None,
     history: bool = False,
     progress: bool = False,
+    compile: bool = False,
 ) -> Result:
     """Estimate x (..., n) from y (..., m) and A: (m, n), (..., m, n) or an operator.
 
@@ -53,6 +54,7 @@ def solve(
         start: a warm start, either an earlier `Result` or an estimate of x.
         history: keep every iterate in `Result.history`.
         progress: show a progress bar.
+        compile: fuse the layer with `torch.compile`, which takes seconds on the first calls.
     """
     _check_options(algorithm, max_iter, tol)
     first = LAYERS["gamp" if algorithm == "auto" else algorithm]
@@ -75,7 +77,7 @@ def solve(
             if algorithm == "auto":
                 plan = attempts(posed.problem, variance, owner)
             ladder = Ladder(layer, posed, guess, owner, watcher)
-            ladder.climb(plan, max_iter, tol)
+            ladder.climb(plan, Limits(max_iter, tol, compile))
     _warn_of_failures(ladder.outcome.status, algorithm, tol)
     return ladder.result()
 

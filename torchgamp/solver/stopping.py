@@ -10,49 +10,77 @@ from torchgamp.layers import State
 from torchgamp.numerics import sum_abs2
 
 _GOOD_FIT = 10**-1.5  # expected NMSE
-_PLATEAU_TIGHTENING = 1e-2
+_PLATEAU_TIGHTENING = 5e-3
+_STALL = 12  # iterations without a new best, after which small steps are only jitter
+_BRISK = 0.3  # a pace from which convergence is more than one check away
 _BLOW_UP = 1e4
-_UNSEEN = 1e10
+_UNSEEN = 1e10  # an r_var this much above the least belongs to an empty column
 
 
-class Progress(NamedTuple):
-    """Sums over the entries of each signal, as (batch,) arrays."""
+class Verdict(NamedTuple):
+    """(running signals,) arrays."""
 
-    step: np.ndarray  # ‖x − previous x‖²
-    variance: np.ndarray  # Σ x_var
-    energy: np.ndarray  # ‖x‖²
+    better: np.ndarray  # this iterate is the signal's best
+    converged: np.ndarray
+    diverged: np.ndarray
+    nmse: np.ndarray  # expected
 
-    @classmethod
-    def measure(cls, state: State, previous_x: Tensor) -> "Progress":
-        x, x_var = state.x, state.x_var
-        if state.r_var.shape[-1] > 1:  # no iteration can improve entries that A does not see
-            x_var = x_var * (state.r_var < _UNSEEN * state.r_var.amin(-1, keepdim=True))
-        step = sum_abs2(x - previous_x)
-        if "damping" in state.params:  # which shortens the steps but not the way still to go
-            step = step / state.params["damping"][:, :1].square()
-        sums = [step, x_var.sum(-1, keepdim=True), sum_abs2(x)]
-        return cls(*torch.cat(sums, -1).numpy(force=True).astype(np.float64).T)
 
-    @property
-    def error(self) -> np.ndarray:
-        """The expected squared error. An estimate that still moves cannot be trusted further."""
-        return self.variance + self.step
+class Referee:
+    """Follows the running signals. What it decides for one never depends on the others.
 
-    @property
-    def pace(self) -> np.ndarray:
-        """The step, as a share of the error that remains."""
-        return self.step / (self.variance + 1e-300)
+    A signal whose error has not fallen for `patience` iterations counts as diverged.
+    """
 
-    def has_converged(self, tol: float, eps: float, earlier_pace: np.ndarray) -> np.ndarray:
-        """Whether the last step is negligible beside the error that remains, or is rounding.
+    def __init__(self, x: Tensor, tol: float, patience: float) -> None:
+        self.tol, self.patience = tol, patience
+        self.rounding = max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
+        self.every = 2 if x.is_cpu else 4  # on a GPU, each check also waits for the device
+        self.next_check = 1
+        # Rows: the least error, its iteration, the last pace, the next check, the first error.
+        self.records = np.zeros((5, len(x)))
+        self.records[0] = np.inf
 
-        Near a phase transition a run crawls for a long time before it finds the signal. So
-        unless the fit is good and the steps are dying away, the tolerance is far tighter.
-        """
-        landing = (self.variance < _GOOD_FIT * self.energy) & (self.pace < 0.5 * earlier_pace)
-        limit = np.where(landing, tol, tol * _PLATEAU_TIGHTENING) * self.variance
-        return self.step <= limit + max(8 * eps, 1e-13) ** 2 * self.energy
+    def drop(self, done: np.ndarray) -> None:
+        self.records = self.records[:, ~done]
 
-    def has_diverged(self, scale: np.ndarray) -> np.ndarray:
-        """Whether the error is NaN or dwarfs `scale`, the error of the first iteration."""
-        return ~(self.error <= _BLOW_UP * scale)
+    def judge(self, iteration: int, state: State, previous_x: Tensor) -> Verdict:
+        least, least_at, earlier_pace, due_at, scale = self.records
+        step, variance, energy = _sums(state, previous_x)
+        error = variance + step  # an estimate that still moves cannot be trusted further
+        nmse = error / (energy + 1e-300)
+        soon = (iteration // self.every + 1) * self.every
+        if not self.tol:  # every iteration was asked for, so the latest finite one is the answer
+            finite, self.next_check = np.isfinite(error + energy), soon + self.every
+            return Verdict(finite, np.zeros_like(finite), ~finite, nmse)
+        if iteration == 1:
+            scale[:] = error + energy
+
+        # The pace is the step as a share of the error that remains. Near a phase transition a
+        # run crawls for a long time before it finds the signal. So unless the fit is good and
+        # the steps are dying away, or lead nowhere, the tolerance is far tighter.
+        pace, waited, due = step / (variance + 1e-300), iteration - least_at, due_at <= iteration
+        slack = np.where(waited > _STALL, 2.5, pace < 0.5 * earlier_pace)
+        slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
+        diverged = ~(error < _BLOW_UP * scale)
+        converged = (step <= self.tol * slack * variance + self.rounding * energy) & due & ~diverged
+        better = converged | (error < least)
+        diverged |= (waited >= self.patience) & ~better
+
+        least[better], least_at[better] = error[better], iteration
+        earlier_pace[due] = pace[due]
+        due_at[due] = soon + self.every * (pace[due] > _BRISK)
+        self.next_check = due_at.min()
+        return Verdict(better, converged, diverged, nmse)
+
+
+def _sums(state: State, previous_x: Tensor) -> np.ndarray:
+    """‖x − previous x‖², Σ x_var and ‖x‖², as (3, batch)."""
+    x, x_var = state.x, state.x_var
+    if state.r_var.shape[-1] > 1:  # no iteration can improve entries that A does not see
+        x_var = x_var * (state.r_var < _UNSEEN * state.r_var.amin(-1, keepdim=True))
+    step = sum_abs2(x - previous_x)
+    if "damping" in state.params:  # which shortens the steps, but not the way still to go
+        step = step / state.params["damping"][:, :1].square()
+    sums = torch.cat([step, x_var.sum(-1, keepdim=True), sum_abs2(x)], -1)
+    return sums.numpy(force=True).T.astype(np.float64)

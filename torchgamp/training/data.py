@@ -64,7 +64,9 @@ class SeededData(LightningDataModule):
 
     def train_dataloader(self) -> Stream:
         rank = 0 if self.trainer is None else self.trainer.global_rank
-        return Stream(lambda position: self.draw(self.generator(TRAIN, rank, position)), self.batches)
+        return Stream(
+            lambda position: self.draw(self.generator(TRAIN, rank, position)), self.batches
+        )
 
     def val_dataloader(self) -> Any:
         return torch.utils.data.DataLoader(self.held_out(VALIDATION), batch_size=None)  # type: ignore[arg-type]
@@ -174,7 +176,9 @@ class SignalData(SeededData):
         if A is not None:
             self.A = _opened(A, "A") if isinstance(A, str | Path) else A
         elif m is not None and measurements is None:
-            self.A = self.random_matrix("gaussian", m, _rows(given["x"], self.spare_rows[:1]).numel())
+            self.A = self.random_matrix(
+                "gaussian", m, _rows(given["x"], self.spare_rows[:1]).numel()
+            )
         else:
             raise ValueError("A is needed; with signals alone, m for a random matrix also does")
 

@@ -48,7 +48,9 @@ class UnrolledModule(LightningModule):
         if not list(net.parameters()):
             raise ValueError("net has nothing to learn; give a parameter as Learn(start)")
         positive = {"lr": lr, "network_lr": network_lr, "half_life": half_life}
-        for name, value in (positive | {"grow_every": 1 if grow_every is None else grow_every}).items():
+        for name, value in (
+            positive | {"grow_every": 1 if grow_every is None else grow_every}
+        ).items():
             if not value > 0:
                 raise ValueError(f"{name} must be positive, not {value}")
         self.net, self.loss, self.grow_every = net, loss, grow_every
@@ -117,7 +119,9 @@ def evaluate(net: Unrolled, batches: Iterable[Any]) -> Tensor:
         batch = {key: value.to(device) for key, value in _as_dict(given).items()}
         known = "x" in batch
         every_layer = net.gradient != "implicit"
-        errors.append(_errors(net, batch, every_layer, None) if known else _split_error(net, batch, None, 0))
+        errors.append(
+            _errors(net, batch, every_layer, None) if known else _split_error(net, batch, None, 0)
+        )
         sizes.append(abs2(batch["x" if known else "y"]).sum())
     weights = torch.stack(sizes)
     return _decibels((weights / weights.sum()).to(errors[0]) @ torch.stack(errors)).cpu()

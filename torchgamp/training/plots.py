@@ -27,7 +27,9 @@ def learned_probabilities(net: Unrolled, y: Tensor) -> Tensor:
     return activity(state.params).expand_as(state.x_var).mean(0).cpu()
 
 
-def plot_weights(learned: Tensor, path: str | os.PathLike[str], truth: Tensor | None = None) -> None:
+def plot_weights(
+    learned: Tensor, path: str | os.PathLike[str], truth: Tensor | None = None
+) -> None:
     """Save the `learned_probabilities`, beside the true ones if they are known."""
     with figure(path) as (axes,):
         axes.plot(learned, ".", markersize=3, label="learned")

@@ -1,0 +1,27 @@
+"""Which of 1000 devices are transmitting? 100 pilot symbols, heard by 16 antennas."""
+
+import torch
+
+import torchgamp as tg
+from torchgamp.plotting import figure
+
+torch.manual_seed(0)
+devices, symbols, antennas = 1000, 100, 16
+pilots = torch.randn(symbols, devices, dtype=torch.complex64) / symbols**0.5
+active = torch.rand(devices) < 0.06
+channels = torch.randn(antennas, devices, dtype=torch.complex64) * active
+y = channels @ pilots.T + 0.25 * torch.randn(antennas, symbols, dtype=torch.complex64)
+
+# The antennas are the batch. They hear the same devices, so they share the weights.
+weights = {"Each antenna alone": None, "Shared weights": tg.EM(pool=tg.Shared())}
+with figure("runs/activity.png", rows=2, size=(8, 4.5)) as axes:
+    for axis, (name, rule) in zip(axes, weights.items(), strict=True):
+        chance = tg.solve(y, pilots, tg.BernoulliGauss(mean=0.0, weights=rule)).support.mean(0)
+        missed, false = (active & (chance < 0.5)).sum(), (~active & (chance >= 0.5)).sum()
+        title = f"{name}: {missed} of {active.sum()} missed, {false} false alarms"
+        axis.scatter(range(devices), chance, s=8, c=["C3" if on else "0.6" for on in active])
+        axis.set(
+            title=title, xlabel="device (red if active)", ylabel="P(active)", ylim=(-0.05, 1.05)
+        )
+        print(title)
+print("Saved runs/activity.png")

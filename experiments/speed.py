@@ -1,0 +1,264 @@
+"""The speed benchmark: default calls, set-up included, interleaved with the peers."""
+
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from jsonargparse import auto_cli
+
+import torchgamp as tg
+from experiments import images, peers
+from experiments.report import header, row
+from experiments.timing import Call, median_seconds, operator_share, peak_megabytes, seconds
+from torchgamp import operators as ops
+from torchgamp.analysis import Grid, phase_transition
+from torchgamp.matrices import FAMILIES
+from torchgamp.problems import add_noise, generator_for, paper_weights, sparse_signals, synthetic
+
+SEED = 2027
+
+
+def milliseconds(value: float) -> str:
+    return f"{1e3 * value:.3g}" if value < 1 else f"{1e3 * value:,.0f}"
+
+
+def against_peers(device: str) -> None:
+    header("Work", "Solver", "ms per signal", "dB", "Peak MB", "In operator", "Our speed-up")
+    for n, batch, count in ((1000, 1, 16), (1000, 256, 16), (8192, 1, 2)):
+        weights = paper_weights(n)
+        p = synthetic(n // 2, 0.5 * weights, max(batch, count), seed=SEED)
+        y, A, w = (tensor.numpy() for tensor in (p.y, p.A, weights))
+        batches, matrix = p.y.to(device).split(batch)[:count], p.A.to(device)
+        calls: dict[str, Call] = {
+            "torchgamp": lambda b=batches, A=matrix, w=weights: torch.cat(
+                [tg.solve(y, A, tg.BernoulliGauss(weights=w)).x for y in b]
+            ).cpu(),
+            "magni, float32": lambda y=y[:count], A=A, w=w: np.stack(
+                [peers.magni(one, A, w) for one in y]
+            ),
+        }
+        if n == 1000:
+            pairs = list(zip(y[:count], p.noise_var.tolist(), strict=False))
+            calls["OMP"] = lambda pairs=pairs, A=A: np.stack(
+                [peers.omp(one, A, var) for one, var in pairs]
+            )
+        found = {name: torch.as_tensor(call()) for name, call in calls.items()}
+        errors = {
+            name: tg.nmse_db(x[:count], p.x[:count]).median().item() for name, x in found.items()
+        }
+        compare(
+            f"n = {n}, {batch} at a time",
+            calls,
+            errors,
+            {name: len(x) for name, x in found.items()},
+        )
+
+    image = images.sample("camera")
+    mask = np.random.default_rng(SEED).random(image.shape) < 0.25
+    methods = {"torchgamp": images.ours, "biharmonic": images.biharmonic, "SPGL1": images.spgl1}
+    calls = {name: partial(method, image, mask) for name, method in methods.items()}
+    scores = {name: images.psnr(call(), image) for name, call in calls.items()}
+    compare("256×256 inpainting (PSNR)", calls, scores, dict.fromkeys(calls, 1))
+
+
+def compare(
+    work: str, calls: dict[str, Call], scores: dict[str, float], counts: dict[str, int]
+) -> None:
+    times = {name: value / counts[name] for name, value in median_seconds(calls, 7).items()}
+    for name, call in calls.items():
+        ours = name == "torchgamp"
+        ends = (
+            (f"{operator_share(call):.0%}", "")
+            if ours
+            else ("", f"{times[name] / times['torchgamp']:.1f}×")
+        )
+        row(
+            work if ours else "",
+            name,
+            milliseconds(times[name]),
+            scores[name],
+            round(peak_megabytes(call)),
+            *ends,
+        )
+
+
+def solving(
+    label: str, A: Any, batch: int, device: str, distort: Callable = lambda y: y, **options: Any
+) -> None:
+    """One row for `solve`, on signals of density 0.1 at 40 dB."""
+    A, generator = A.to(device), generator_for(SEED)
+    operator = ops.as_operator(A)
+    is_complex = operator.is_complex and not options.get("real")
+    x = sparse_signals(
+        torch.full((operator.n,), 0.1),
+        batch,
+        generator,
+        torch.complex64 if is_complex else torch.float32,
+    )
+    x = (x.abs() if "NonNegative" in label else x).to(device)
+    y = distort(add_noise(operator.matvec(x), 40, generator)[0])
+
+    def call() -> tg.Result:  # a new view of A each time, so that no decomposition is reused
+        return tg.solve(y, A.view_as(A) if isinstance(A, torch.Tensor) else A, **options)
+
+    result = call()
+    time, iterations = (
+        median_seconds({label: call}, 3)[label],
+        result.iterations.float().mean().item(),
+    )
+    error = tg.nmse_db(result.x.flatten(1), x).median().item()
+    row(
+        label,
+        operator.n,
+        batch,
+        milliseconds(time),
+        round(iterations),
+        error,
+        round(peak_megabytes(call)),
+        f"{operator_share(call):.0%}",
+    )
+
+
+def features(device: str) -> None:
+    header("Feature", "n", "Batch", "ms", "Iterations", "dB", "Peak MB", "In operator")
+    run = partial(solving, device=device)
+
+    def dense(name: str, n: int) -> torch.Tensor:
+        return FAMILIES[name](n // 2, n, generator_for(SEED, n))
+
+    for n, batch in ((64, 1), (64, 4096), (700, 1), (700, 30), (700, 4096), (7000, 1), (7000, 30)):
+        run("Gaussian matrix", dense("gaussian", n), batch)
+    A, edges = dense("gaussian", 700), torch.linspace(-1, 1, 15, device=device)
+    cases: dict[str, dict[str, Any]] = {
+        "complex": {"A": dense("complex_gaussian", 700)},
+        "condition number 100": {"A": dense("condition_100", 700)},
+        "AR(1) columns": {"A": dense("correlated", 700)},
+        "Laplace": {"prior": tg.SpikeSlab(tg.Laplace())},
+        "GaussianMixture": {"prior": tg.SpikeSlab(tg.GaussianMixture())},
+        "NonNegative": {"prior": tg.SpikeSlab(tg.NonNegative())},
+        "Smooth": {"prior": tg.BernoulliGauss(weights=tg.EM(pool=tg.Smooth()))},
+        "Groups": {
+            "prior": tg.BernoulliGauss(weights=tg.EM(pool=tg.Groups(torch.arange(700) // 50)))
+        },
+        "Quantized": {
+            "channel": tg.Quantized(edges),
+            "distort": lambda y: torch.bucketize(y, edges),
+        },
+        "Outliers": {"channel": tg.Outliers()},
+        "Likelihood": {"channel": tg.Likelihood(lambda y, z: -(y - z).square() / 4e-5)},
+    }
+    for label, options in cases.items():
+        for batch in (1, 30):
+            run(label, **{"A": A, "batch": batch} | options)
+    for side in (100, 316, 1024):
+        shape, n = (side, side), side**2
+        run("subsampled DCT", ops.subsampled_dct(shape, n // 2), 1)
+        run("subsampled Fourier", ops.subsampled_fourier(shape, n // 2), 1)
+        run("the same, real x", ops.subsampled_fourier(shape, n // 4), 1, real=True)
+        run(
+            "DCT rows @ wavelets",
+            ops.subsampled_dct(shape, n // 2, signs=True) @ ops.Wavelet(shape).H,
+            1,
+        )
+        rng = np.random.default_rng(SEED)
+        sparse = scipy.sparse.random_array(
+            (n // 2, n), density=32 / n, rng=rng, dtype=np.float32, data_sampler=rng.standard_normal
+        )
+        if side < 1000:
+            run("sparse, 16 per column", ops.as_operator(sparse), 1)
+    for power in (16, 19, 22):
+        run("1-D subsampled DCT", ops.subsampled_dct(2**power, 2 ** (power - 1), signs=True), 1)
+
+
+def networks(device: str) -> None:
+    header("Unrolled, 10 layers", "n", "Batch", "Forward, ms", "Training step, ms", "Ratio")
+    for algorithm in ("gamp", "vamp"):
+        for n, batch in ((64, 1), (500, 128), (2000, 512)):
+            y, A, x, _ = (
+                t.to(device) for t in synthetic(n // 2, torch.full((n,), 0.1), batch, seed=SEED)
+            )
+            prior = tg.BernoulliGauss(1.0, 0.0, tg.Learn(1.0), tg.Learn(torch.full((n,), 0.2)))
+            net = tg.Unrolled(A, prior, tg.AWGN(tg.Learn(1e-3)), 10, algorithm)
+            optimizer = torch.optim.Adam(net.parameters())
+
+            def step(net=net, optimizer=optimizer, y=y, x=x) -> None:
+                optimizer.zero_grad()
+                tg.nmse_db(net(y), x, 2).backward()
+                optimizer.step()
+
+            forward, training = median_seconds(
+                {"forward": torch.no_grad()(partial(net, y)), "step": step}, 3
+            ).values()
+            row(
+                algorithm,
+                n,
+                batch,
+                milliseconds(forward),
+                milliseconds(training),
+                training / forward,
+            )
+
+
+def interfaces(device: str) -> None:
+    header("Call", "Seconds")
+    p = synthetic(500, 0.5 * paper_weights(1000), 256, seed=SEED)
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder) / "a.npz", A=p.A, y=p.y)
+        commands = {
+            "import torch": ["-c", "import torch"],
+            "import torchgamp": ["-c", "import torchgamp"],
+            "torchgamp --help": ["-m", "torchgamp", "--help"],
+            "torchgamp demo": ["-m", "torchgamp", "demo", f"--out={folder}/demo.png"],
+            "torchgamp solve, 256 signals": [
+                "-m",
+                "torchgamp",
+                "solve",
+                f"{folder}/a.npz",
+                f"--out={folder}/x.npz",
+            ],
+        }
+        run = partial(subprocess.run, capture_output=True, check=True)
+        calls = {
+            name: partial(run, [sys.executable, *arguments]) for name, arguments in commands.items()
+        }
+        for name, value in median_seconds(calls).items():
+            row(f"`{name}`", f"{value:.2f}")
+    sweep = partial(
+        phase_transition,
+        Grid(deltas=[0.45], seed=SEED),
+        ["weighted"],
+        device=device,
+        progress=False,
+    )
+    row("One column of a sweep: 500 signals, n = 1000", f"{seconds(sweep):.2f}")
+
+
+def compiled(device: str) -> None:
+    header("Batch at n = 1000", "Eager, ms", "compile=True, ms", "First call, s")
+    weights = paper_weights(1000)
+    for batch in (1, 256):
+        y, A, _, _ = (t.to(device) for t in synthetic(500, 0.5 * weights, batch, seed=SEED))
+        call = partial(tg.solve, y, A, tg.BernoulliGauss(weights=weights))
+        first = seconds(partial(call, compile=True))
+        times = median_seconds({"eager": call, "compiled": partial(call, compile=True)})
+        row(batch, *map(milliseconds, times.values()), first)
+
+
+def main(only: str = "", device: str = "cpu") -> None:
+    """Run each section whose name contains `only`. Peers always run on the CPU."""
+    warnings.simplefilter("ignore")
+    for section in (against_peers, features, networks, interfaces, compiled):
+        if only in section.__name__:
+            section(device)
+
+
+if __name__ == "__main__":
+    auto_cli(main)
