@@ -1,4 +1,4 @@
-"""Which of 1000 devices are transmitting? 100 pilot symbols, heard by 16 antennas."""
+"""Which of 1000 devices are transmitting? 150 pilot symbols, heard by 16 antennas."""
 
 import torch
 
@@ -6,11 +6,11 @@ import torchgamp as tg
 from torchgamp.plotting import figure
 
 torch.manual_seed(0)
-devices, symbols, antennas = 1000, 100, 16
+devices, symbols, antennas = 1000, 150, 16
 pilots = torch.randn(symbols, devices, dtype=torch.complex64) / symbols**0.5
 active = torch.rand(devices) < 0.06
 channels = torch.randn(antennas, devices, dtype=torch.complex64) * active
-y = channels @ pilots.T + 0.25 * torch.randn(antennas, symbols, dtype=torch.complex64)
+y = channels @ pilots.T + 0.2 * torch.randn(antennas, symbols, dtype=torch.complex64)
 
 # The antennas are the batch. They hear the same devices, so they share the weights.
 weights = {"Each antenna alone": None, "Shared weights": tg.EM(pool=tg.Shared())}

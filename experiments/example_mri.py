@@ -19,7 +19,9 @@ y = sampling(image) + 1e-3 * torch.randn(int(keep.sum()), dtype=torch.complex64)
 
 # Each wavelet band gets its own share of non-zeros and its own variance.
 A, by_band = sampling @ wavelet.H, tg.EM(pool=tg.Groups(wavelet.bands()))
-result = tg.solve(y, A, tg.BernoulliGauss(mean=0.0, var=by_band, weights=by_band), real=True)
+prior = tg.BernoulliGauss(mean=0.0, var=by_band, weights=by_band)
+# This sampling is far from random, so the iterates keep ringing after the image has settled.
+result = tg.solve(y, A, prior, real=True, algorithm="vamp", damping=0.4, max_iter=120, tol=0)
 
 real_form = A.stacked()  # √2·[Re, Im], which SPGL1 needs for a real x
 for_scipy = LinearOperator(

@@ -10,10 +10,9 @@ import torchgamp as tg
 from experiments import peers
 from experiments.report import header, row
 
-BUNDLED = (
-    "astronaut brick camera cell checkerboard chelsea clock coffee coins colorwheel grass gravel horse "
-    "hubble_deep_field immunohistochemistry logo microaneurysms moon page retina rocket shepp_logan_phantom text"
-)
+BUNDLED = """astronaut brick camera cell checkerboard chelsea clock coffee coins colorwheel grass
+gravel horse hubble_deep_field immunohistochemistry logo microaneurysms moon page retina rocket
+shepp_logan_phantom text"""
 
 
 def sample(name: str) -> np.ndarray:

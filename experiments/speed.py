@@ -114,7 +114,7 @@ def solving(
         median_seconds({label: call}, 3)[label],
         result.iterations.float().mean().item(),
     )
-    error = tg.nmse_db(result.x.flatten(1), x).median().item()
+    error = tg.nmse_db(result.x.flatten(1), x).nanmedian().item()
     row(
         label,
         operator.n,

@@ -106,7 +106,8 @@ def test_a_sweep_does_not_depend_on_splitting_or_interruption(tmp_path):
 def test_the_command_gives_the_same_under_torchrun(tmp_path):
     config = tmp_path / "sweep.yaml"
     config.write_text(
-        "grid: {n: 100, deltas: [0.3, 0.6], rho_step: 1e-1, trials: 3, weights: flat}\nsolvers: [amp]"
+        "grid: {n: 100, deltas: [0.3, 0.6], rho_step: 1e-1, trials: 3, weights: flat}\n"
+        "solvers: [amp]"
     )
     options = ["phase-transition", f"--config={config}"]
     assert main([*options, f"--out={tmp_path / 'one.json'}"]) == 0

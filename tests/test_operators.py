@@ -1,10 +1,6 @@
 import copy
 import importlib.util
 import math
-import re
-import sys
-from pathlib import Path
-from unittest.mock import MagicMock
 
 import numpy as np
 import pylops

@@ -103,7 +103,8 @@ def test_each_config_trains_and_saves(config, tmp_path, capsys):
 
 
 def test_a_config_saved_on_windows_and_a_misspelt_one(tmp_path, capsys):
-    text = "model:\n  noise_var: 1e-3\n  tau: {learn: 3e-1}\ndata: SyntheticData\ntrainer:\n  max_steps: 1\n"
+    text = "model:\n  noise_var: 1e-3\n  tau: {learn: 3e-1}\n"
+    text += "data: SyntheticData\ntrainer:\n  max_steps: 1\n"
     config = tmp_path / "config.yaml"
 
     def train(text):

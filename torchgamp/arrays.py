@@ -41,7 +41,7 @@ def pick(arrays: Mapping[str, Tensor], name: str | None, option: str) -> Tensor:
     """The array called `name`, or the only one."""
     if name is None and len(arrays) == 1:
         return next(iter(arrays.values()))
-    if name not in arrays:
+    if name is None or name not in arrays:
         problem = "is needed" if name is None else f"{name!r} is not in the file"
         raise ValueError(f"{option} {problem}; the file holds: {describe(arrays)}")
     return arrays[name]

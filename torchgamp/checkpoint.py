@@ -89,6 +89,7 @@ def _describe(value: Any) -> Any:
         return value.data.detach() if not value.paired else {"pairs": value.data.detach()}
     if isinstance(value, list | tuple):
         return [_describe(item) for item in value]
+    arguments: dict[str, Any]
     if isinstance(value, Estimated):
         kind, arguments = "EM", {"start": value.start, "pool": value.pool}
     elif isinstance(value, Learned):

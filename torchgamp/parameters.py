@@ -213,7 +213,7 @@ class Estimator:
         Entries count as much as their `mass` (batch, entries). Values are (batch, entries or 1);
         the average is (batch, 1), or (batch, entries) with a pool.
         """
-        total = None if mass is None else floored(mass.sum(-1, keepdim=True))
+        total = 1 if mass is None else floored(mass.sum(-1, keepdim=True))
 
         def average(name: str, values: Tensor) -> Tensor:
             pool = self.pools[name]

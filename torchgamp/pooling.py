@@ -57,7 +57,7 @@ class Groups(Pool):
     def forward(self, total: Tensor, mass: Tensor, shape: tuple[int, ...]) -> Tensor:
         labels = self.labels.flatten().to(total.device).expand_as(total)
         sums = [t.new_zeros(len(t), self.count).scatter_add(1, labels, t) for t in (total, mass)]
-        return _ratio(*sums, pull=1e-9).gather(1, labels)
+        return _ratio(sums[0], sums[1], pull=1e-9).gather(1, labels)
 
 
 class Smooth(Pool):
@@ -83,7 +83,7 @@ class Smooth(Pool):
         # Gaussian log-likelihoods. Mixing by them, rather than picking, lets the run converge.
         fit = -0.5 * total.shape[-1] * loss / floored(loss.amin(0))
         # A narrow window also predicts the wiggles that it made in the last step.
-        penalty = _WIGGLE_COST * math.prod((size / widths).clamp_min(1) for size in shape)
+        penalty = _WIGGLE_COST * (widths.new_tensor(shape)[:, None] / widths).clamp_min(1).prod(0)
         return (candidates * torch.softmax(fit - penalty[:, None, None], 0)).sum(0)
 
     def _widths(self, shape: tuple[int, ...]) -> list[float]:

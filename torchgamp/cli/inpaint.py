@@ -38,7 +38,7 @@ def run(image: str, *, mask: str, out: str, uncertainty: str | None = None) -> N
 def _stored_like(values: np.ndarray, dtype: np.dtype, suffix: str) -> np.ndarray:
     if suffix == ".npy" or (dtype.kind == "f" and suffix != ".png"):
         return values
-    if suffix == ".png" and dtype not in (np.uint8, np.uint16) or dtype.kind == "b":
+    if (suffix == ".png" and dtype not in (np.uint8, np.uint16)) or dtype.kind == "b":
         # PNG has no scale of its own. [0, 1] is the usual one; anything else is stretched to fit.
         low, high = (
             (0, 1)

@@ -11,6 +11,7 @@ from torchgamp.operators.spectrum import Spectrum
 from torchgamp.tensors import match_precision, working_dtype
 
 _TUNING_STEPS = 3
+_ENTRIES_AT_ONCE = 2**20  # of the weighted copies of A, one for each signal
 
 
 class Rotated(NamedTuple):
@@ -96,21 +97,34 @@ def entry_step(
     rows = spectrum.rows.to_matrix(var.double()).to(dtype)
     residual = (data.y - spectrum.rows.matvec(mean)).to(dtype)
     var, counts = var.double(), spectrum.counts.double()
-    covariance = (rows * var[:, None]) @ rows.mH
     # The floor keeps the Cholesky factorisation possible on noiseless data.
     shift = torch.maximum(noise.double(), 1e-13 * var.amax(-1, keepdim=True) * rows.shape[-1])
-    identity = torch.eye(rows.shape[-2], dtype=dtype, device=rows.device)
-    factor, _ = torch.linalg.cholesky_ex(covariance + shift[..., None] * identity)
-    inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
-    whitened = (inverse.mH @ (inverse @ residual[..., None])).squeeze(-1)
-    gain = floored(abs2(inverse @ rows).sum(-2))
-    correction = (whitened[:, None] @ rows.conj()).squeeze(-2) / gain
+    chunk = max(1, _ENTRIES_AT_ONCE // (rows.shape[-2] * rows.shape[-1]))
+    chunks = zip(
+        *[t.split(chunk) for t in (rows.expand(len(var), -1, -1), var, shift, residual)],
+        strict=True,
+    )
+    parts = zip(*[_inverted(*arguments) for arguments in chunks], strict=True)
+    whitened, back, gain, diagonal = (torch.cat(part) for part in parts)
+    correction = back / gain
     r_var = (1 - var * gain).clamp(min=1e-13) / gain
     if tune_noise:
-        energy, trace = sum_abs2(whitened), _dot(abs2(inverse).sum(-2), counts)
+        energy, trace = sum_abs2(whitened), _dot(diagonal, counts)
         noise = _tuned_noise(shift * shift * energy, shift * trace, data)
     step = (mean + correction, r_var.clamp(1e-17, 1e17), noise, whitened, _dot(var, gain))
     return LinearStep(*[match_precision(value, mean) for value in step])
+
+
+def _inverted(rows: Tensor, var: Tensor, shift: Tensor, residual: Tensor) -> tuple[Tensor, ...]:
+    """With C = B·diag(var)·Bᴴ + shift·I: C⁻¹r, BᴴC⁻¹r, and the diagonals of BᴴC⁻¹B and C⁻¹."""
+    identity = torch.eye(rows.shape[-2], dtype=rows.dtype, device=rows.device)
+    factor, _ = torch.linalg.cholesky_ex(
+        (rows * var[:, None]) @ rows.mH + shift[..., None] * identity
+    )
+    inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+    half_rows, half_residual = inverse @ rows, inverse @ residual[..., None]
+    whitened, back = ((half.mH @ half_residual)[..., 0] for half in (inverse, half_rows))
+    return whitened, back, floored(abs2(half_rows).sum(-2)), abs2(inverse).sum(-2)
 
 
 def _tuned(

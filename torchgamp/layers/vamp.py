@@ -9,9 +9,9 @@ from torchgamp.channels import AWGN
 from torchgamp.layers.base import Layer, Problem, State, corrected
 from torchgamp.layers.linear import (
     Belief,
-    bulk_energies,
     LinearStep,
     Rotated,
+    bulk_energies,
     entry_step,
     rotate,
     uniform_step,

@@ -28,14 +28,9 @@ def multiply(vectors: Tensor, matrix: Tensor, adjoint: bool = False) -> Tensor:
 def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
     if matrix.ndim > 2:
         return (vectors.unsqueeze(-2) @ (matrix if transposed else matrix.mT)).squeeze(-2)
-    if matrix.is_cpu and vectors.ndim == 2 and not torch.compiler.is_compiling():
+    if matrix.is_cpu and vectors.ndim == 2 and not torch.compiler.is_exporting():
         count, (m, n) = len(vectors), matrix.shape
-        if (
-            count * m * n >= _WORTH_ONEDNN
-            and count > 1
-            and _HAS_ONEDNN
-            and matrix.dtype == torch.float32
-        ):
+        if count > 1 and count * m * n >= _WORTH_ONEDNN and _can_use_onednn(matrix):
             return _OneDNNProduct.apply(vectors, matrix.mT if transposed else matrix)
         if count < 8 and m * n >= _WORTH_THREADS and m % 2 == 0 and matrix.is_contiguous():
             # BLAS gives a thin product one thread on some processors, but a batch of two gets two.
@@ -44,6 +39,11 @@ def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
                 return torch.bmm(vectors.reshape(count, 2, m // 2).transpose(0, 1), halves).sum(0)
             return torch.bmm(vectors.expand(2, -1, -1), halves.mT).transpose(0, 1).reshape(count, m)
     return vectors @ (matrix if transposed else matrix.mT)
+
+
+def _can_use_onednn(matrix: Tensor) -> bool:
+    # Inductor accepts this operation only on constant matrices.
+    return _HAS_ONEDNN and matrix.dtype == torch.float32 and not torch.compiler.is_compiling()
 
 
 def _precision_is_lowered(on_cuda: bool) -> bool:

@@ -1,5 +1,7 @@
 """A sparse matrix."""
 
+import copy
+import warnings
 from typing import Any
 
 import torch
@@ -23,8 +25,8 @@ class Sparse(Operator):
         self.shape, self.is_complex = tuple(shape), values.is_complex()
         self.values = Stored(values)
         self.register_buffer("indices", indices.long())
-        self.by_row = _Bags(*self.indices, self.m)
-        self.by_column = _Bags(*self.indices.flip(0), self.n)
+        self.by_row = _Compressed(self.indices[0], self.indices[1], self.m)
+        self.by_column = _Compressed(self.indices[1], self.indices[0], self.n)
 
     @classmethod
     def of(cls, matrix: Any) -> "Sparse":
@@ -52,11 +54,13 @@ class Sparse(Operator):
         return self.by_column(like.new_ones(1, self.m), abs2(match_precision(self.values(), like)))
 
     def squared(self) -> Operator:
-        values = self.values()
-        return Sparse(self.indices, abs2(values * 1.0), (self.m, self.n))
+        twin = copy.copy(self)  # which shares the sorted indices
+        twin._modules = dict(self._modules) | {"values": Stored(abs2(self.values() * 1.0))}
+        twin.is_complex = False
+        return twin
 
 
-class _Bags(torch.nn.Module):
+class _Compressed(torch.nn.Module):
     """out[i] = Σ value·x[source] over the entries whose target is i."""
 
     order: Tensor
@@ -66,18 +70,29 @@ class _Bags(torch.nn.Module):
     def __init__(self, targets: Tensor, sources: Tensor, size: int) -> None:
         super().__init__()
         targets, order = targets.sort(stable=True)
-        starts = torch.searchsorted(targets, torch.arange(size, device=targets.device))
+        starts = torch.searchsorted(targets, torch.arange(size + 1, device=targets.device))
         for name, value in {"order": order, "sources": sources[order], "starts": starts}.items():
-            self.register_buffer(name, value, persistent=False)
+            self.register_buffer(name, value.int(), persistent=False)
 
     def forward(self, x: Tensor, values: Tensor) -> Tensor:
         if values.is_complex():
             return self(x, values.real) + 1j * self(x, values.imag)
         if x.is_complex():
             return torch.complex(*self(torch.stack([x.real, x.imag]), values))
-        table = x.reshape(-1, x.shape[-1]).T.contiguous()
-        weights = values.index_select(0, self.order)
-        sums = torch.nn.functional.embedding_bag(
-            self.sources, table, self.starts, mode="sum", per_sample_weights=weights
-        )
-        return sums.T.contiguous().reshape(*x.shape[:-1], len(self.starts))
+        table, weights = x.reshape(-1, x.shape[-1]).T, values.index_select(0, self.order)
+        if table.shape[1] == 1 and not (x.requires_grad or values.requires_grad):
+            shape = (len(self.starts) - 1, len(table))
+            with warnings.catch_warnings(action="ignore"):  # that CSR support is in beta
+                matrix = torch.sparse_csr_tensor(
+                    self.starts, self.sources, weights, shape, check_invariants=False
+                )
+            sums = (matrix @ table[:, 0])[:, None]
+        else:  # faster for batches, and its gradients stay sparse
+            sums = torch.nn.functional.embedding_bag(
+                self.sources,
+                table.contiguous(),
+                self.starts[:-1],
+                mode="sum",
+                per_sample_weights=weights,
+            )
+        return sums.T.contiguous().reshape(*x.shape[:-1], len(sums))

@@ -56,7 +56,7 @@ class Wavelet(Unitary):
         x = x.clone()
         for level in levels:
             corner = self._corner(level)
-            x[corner] = self.along_each_axis(along_axis, x[corner])
+            x[corner] = self.along_each_axis(along_axis, x[corner].clone())
         return x
 
 
@@ -64,7 +64,7 @@ def _split(taps: Tensor, x: Tensor) -> Tensor:
     """One level along the last dimension: [approximation, detail, odd sample]."""
     even, length = x.shape[-1] // 2 * 2, len(taps)
     around = (torch.arange(even + length - 2, device=x.device) - (length // 2 - 1)) % even
-    bands = x[..., around].unfold(-1, length, 2) @ taps
+    bands = _filtered(x, around, taps)
     return torch.cat([bands[..., 0], bands[..., 1], x[..., even:]], -1)
 
 
@@ -74,5 +74,11 @@ def _merge(taps: Tensor, y: Tensor) -> Tensor:
     around = (torch.arange(half + reach - 1, device=y.device) - (reach - 1)) % half
     woven = torch.stack([around, around + half], -1).flatten()
     phases = taps.unflatten(0, (reach, 2)).flip(0).mT.flatten(0, 1)
-    x = (y[..., woven].unfold(-1, 2 * reach, 2) @ phases).flatten(-2)
+    x = _filtered(y, woven, phases).flatten(-2)
     return torch.cat([x.roll(1 - reach, -1), y[..., 2 * half :]], -1)
+
+
+def _filtered(x: Tensor, picks: Tensor, taps: Tensor) -> Tensor:
+    """Every second window of x[..., picks], times both columns of `taps`."""
+    padded = x.gather(-1, picks.expand(*x.shape[:-1], -1))
+    return padded.unfold(-1, len(taps), 2).contiguous() @ taps  # one product, not one per row

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import abs2, floored, log_odds, row_mean
+from torchgamp.numerics import floored, log_odds, row_mean
 from torchgamp.parameters import Domain, Estimator, Learn, Params, Role, slot
 from torchgamp.priors.base import Posterior, Prior
 from torchgamp.priors.gaussian import Gaussian

@@ -11,6 +11,19 @@ from torchgamp.operators import Dense, Operator
 from torchgamp.operators.krylov import solve_gram
 from torchgamp.operators.spectrum import Spectrum
 
+_SAMPLED_ROWS = 512  # enough to judge the columns of a tall matrix by
+
+
+@torch.no_grad()
+def spread(operator: Operator, like: Tensor) -> np.ndarray:
+    """E[λ²]/E[λ]² of AAᴴ's eigenvalues, over the 1 + m/n that the Marchenko-Pastur law gives."""
+    m, n = operator.m, operator.n
+    signs = probes(math.ceil(400 / m), m, like)
+    back = operator.rmatvec(operator.for_each_map(signs) if operator.batch_shape else signs)
+    sums = torch.cat([sum_abs2(operator.matvec(back)), sum_abs2(back)], -1).numpy(force=True)
+    fourth, second = sums.astype(float).mean(0).reshape(-1, 2).T
+    return m * fourth / second**2 / (1 + m / n)
+
 
 @torch.no_grad()
 def looks_iid(operator: Operator, like: Tensor) -> np.ndarray:
@@ -18,17 +31,18 @@ def looks_iid(operator: Operator, like: Tensor) -> np.ndarray:
     m, n = operator.m, operator.n
     if operator.row_gains(like) is not None:
         return np.zeros(1, dtype=bool)
-    back = operator.rmatvec(operator.for_each_map(probes(math.ceil(400 / m), m, like)))
-    sums = torch.cat([sum_abs2(operator.matvec(back)), sum_abs2(back)], -1).mean(0)
-    fourth, second = sums.numpy(force=True).astype(float).T
-    # The eigenvalues of AAᴴ have E[λ²]/E[λ]² = 1 + m/n under the Marchenko-Pastur law.
-    spread = m * fourth / second**2
-    suits = (spread < 1.2 * (1 + m / n)) & (spread > 1 + 0.3 * m / n)
+    relative = spread(operator, like)
+    suits = (relative < 1.2) & (relative > (n + 0.3 * m) / (n + m))  # and not near-orthogonal
+    if isinstance(operator, Dense) and m >= 2 * _SAMPLED_ROWS:
+        operator = Dense(operator.matrix()[..., :: m // _SAMPLED_ROWS, :])
     columns = operator.column_gains(like) if suits.any() else None
     if columns is None:
         return suits
     gains = columns.numpy(force=True)
-    slack, mean = 1.3 + 10 / m**0.5, gains.mean(-1)  # more than Gaussian columns would need
+    slack, mean = (
+        1.3 + 10 / operator.m**0.5,
+        gains.mean(-1),
+    )  # more than Gaussian columns would need
     return suits & (gains.max(-1) < slack * mean) & (gains.min(-1) * slack**2 > mean)
 
 

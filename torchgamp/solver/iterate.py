@@ -72,7 +72,7 @@ def iterate(
         outcome.nmse[running[better]] = nmse[better]
 
         done = converged | diverged | (iteration == max_iter)
-        if not done.any() or (problem.em.couples_signals and not done.all()):
+        if not done.any():
             continue
         outcome.keep(running, state, done & unsaved)
         outcome.status[running[converged]] = Status.CONVERGED

@@ -54,7 +54,9 @@ class Ladder:
 
     def climb(self, plan: Iterable[Attempt], limits: Limits) -> None:
         for attempt in plan if self.unsettled.any() else ():
-            chosen = self.unsettled & attempt.eligible
+            chosen = (
+                self.unsettled & attempt.eligible & (self.outcome.nmse >= attempt.only_above_nmse)
+            )
             if not chosen.any():
                 continue
             positions = np.flatnonzero(chosen | self.posed.problem.em.couples_signals)
@@ -110,7 +112,8 @@ class Ladder:
 
         prepared = layer.prepare(problem, self.owner)
         state = layer.start(prepared, params, guess)
-        referee = Referee(state.x, limits.tol, _PATIENCE if attempt.supervised else np.inf)
+        patience = _PATIENCE if attempt.supervised else np.inf
+        referee = Referee(state.x, limits.tol, patience, problem.em.couples_signals)
         step = partial(compiled_step, layer) if limits.compile else layer
         outcome = iterate(step, state, prepared, limits.max_iter, referee, observe)
         if attempt.supervised:

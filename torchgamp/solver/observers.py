@@ -44,5 +44,5 @@ def stack_estimates(steps: list[Estimate]) -> Estimate:
         name: torch.stack(torch.broadcast_tensors(*[step.params[name] for step in steps]))
         for name in steps[0].params
     }
-    x, x_var, support = [torch.stack([step[field] for step in steps]) for field in range(3)]
+    x, x_var, support = map(torch.stack, list(zip(*steps, strict=True))[:3])
     return Estimate(x, x_var, support, params)

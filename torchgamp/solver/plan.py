@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchgamp.layers import Problem, Variance
+from torchgamp.operators import Dense, Sparse
 from torchgamp.operators.spectrum import can_decompose, spectrum
-from torchgamp.solver.facts import is_coherent, looks_iid
+from torchgamp.solver.facts import is_coherent, looks_iid, spread
 
 _SMALL = 2**14  # entries of an A so far from the large-system limit that a poor fit may be luck
 # Limits on k²·n, the work of one VAMP iteration with per-entry variances.
@@ -22,6 +23,7 @@ class Attempt(NamedTuple):
     damping: float | None = None
     eligible: np.ndarray = np.ones(1, dtype=bool)  # for each signal, or for all
     accepts_nmse: float = np.inf  # a converged run that expects a larger error is not final
+    only_above_nmse: float = 0  # signals whose best estimate is better than this skip the run
     softened: bool = False  # no entry is taken to be certainly non-zero
     supervised: bool = True  # given up when it stalls, and audited when it ends
 
@@ -35,6 +37,10 @@ def attempts(problem: Problem, variance: Variance, owner: Any) -> Iterator[Attem
     yield Attempt("gamp", variance, 0.95, iid, good_fit)
     yield Attempt("gamp", variance, 0.8, iid, good_fit, softened=True)
 
+    if isinstance(operator, Dense | Sparse) and not can_decompose(operator):
+        # Per-entry variances cope with uneven columns far more cheaply than conjugate gradients.
+        yield Attempt("gamp", "entry", 0.7, spread(operator, like) < 1.5)
+
     work = min(operator.m, operator.n) ** 2 * operator.n if can_decompose(operator) else np.inf
     coherent = np.zeros(1, dtype=bool)
     if work <= _ENTRY_WORK_IF_COHERENT:
@@ -44,3 +50,4 @@ def attempts(problem: Problem, variance: Variance, owner: Any) -> Iterator[Attem
     affordable = coherent | small | (~iid & (work <= _ENTRY_WORK_AS_LAST_RESORT))
     yield Attempt("vamp", "entry", 0.5, affordable)
     yield Attempt("vamp", "entry", 0.25, affordable, softened=True)
+    yield Attempt("vamp", "uniform", 0.2, ~affordable, softened=True, only_above_nmse=1e-2)

@@ -27,13 +27,13 @@ class Verdict(NamedTuple):
 
 
 class Referee:
-    """Follows the running signals. What it decides for one never depends on the others.
+    """Follows the running signals. Unless they are `joint`, each is judged on its own.
 
     A signal whose error has not fallen for `patience` iterations counts as diverged.
     """
 
-    def __init__(self, x: Tensor, tol: float, patience: float) -> None:
-        self.tol, self.patience = tol, patience
+    def __init__(self, x: Tensor, tol: float, patience: float, joint: bool) -> None:
+        self.tol, self.patience, self.joint = tol, patience, joint
         self.rounding = max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
         self.every = 2 if x.is_cpu else 4  # on a GPU, each check also waits for the device
         self.next_check = 1
@@ -46,7 +46,10 @@ class Referee:
 
     def judge(self, iteration: int, state: State, previous_x: Tensor) -> Verdict:
         least, least_at, earlier_pace, due_at, scale = self.records
-        step, variance, energy = _sums(state, previous_x)
+        sums = _sums(state, previous_x)
+        if self.joint:
+            sums[:] = sums.sum(1, keepdims=True)
+        step, variance, energy = sums
         error = variance + step  # an estimate that still moves cannot be trusted further
         nmse = error / (energy + 1e-300)
         soon = (iteration // self.every + 1) * self.every
