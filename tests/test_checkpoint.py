@@ -17,7 +17,7 @@ NETS = {
         damping=tg.Learn(0.9, True),
     ),
     "complex": lambda: tg.Unrolled(
-        A * (1 + 2j), tg.BernoulliGauss(2.0, tg.Learn(1j), weights=torch.rand(16))
+        A * (1 + 2j), tg.BernoulliGauss(2.0, tg.Learn(1j), weights=torch.rand(16)), layers=3
     ),
     "pooled": lambda: tg.Unrolled(
         ops.subsampled_fourier((4, 4), 12, signs=True) @ ops.Wavelet((4, 4), "haar").H,
@@ -28,6 +28,7 @@ NETS = {
             weights=tg.EM(pool=tg.Smooth(2.0)),
         ),
         tg.Outliers(rate=0.1),
+        layers=3,
         algorithm="vamp",
         real=True,
     ),

@@ -73,12 +73,7 @@ def uniform_step(
     """With one variance (batch, 1) for all entries, which is first fitted to the residual."""
     rows, gains, counts, mean = spectrum.rows, spectrum.gains, spectrum.counts, belief.mean
     residual = data.y - rows.matvec(mean)
-    var, tuned_noise = _tuned(spectrum, data, residual, belief.var, noise, tune_noise)
-    if tune_noise:
-        noise = tuned_noise
-    else:  # the fit fades as the run settles, so a given model keeps its exact fixed point
-        var = belief.motion * var + (1 - belief.motion) * belief.var
-
+    var, noise = _tuned(spectrum, data, residual, belief, noise, tune_noise)
     whitened = _whiten(spectrum, residual, var, noise)
     precision = counts / (var * gains + noise)
     gain = _dot(precision, gains)
@@ -128,14 +123,14 @@ def _inverted(rows: Tensor, var: Tensor, shift: Tensor, residual: Tensor) -> tup
 
 
 def _tuned(
-    spectrum: Spectrum,
-    data: Rotated,
-    residual: Tensor,
-    var: Tensor,
-    noise: Tensor,
-    tune_noise: bool,
+    spectrum: Spectrum, data: Rotated, residual: Tensor, belief: Belief, noise: Tensor, tune_noise: bool
 ) -> tuple[Tensor, Tensor]:
-    """MacKay's fixed-point steps towards the var and noise that make the residual likeliest."""
+    """MacKay's fixed-point steps towards the var and noise that make the residual likeliest.
+
+    The fit of var speeds up the approach. It fades as the run settles, where the prior's own
+    variance is the better one, so the fixed point is VAMP's.
+    """
+    var, kept = belief.var, (1 - belief.motion) * belief.var
     gains, diagonal = spectrum.gains, not (spectrum.cg_steps or spectrum.tracks_gradient)
     squares = abs2(residual)
     for _ in range(1 if spectrum.cg_steps else _TUNING_STEPS):
@@ -151,7 +146,8 @@ def _tuned(
         if tune_noise:
             freedom = of_noise * _dot(precision, spectrum.counts)
             noise = _tuned_noise(of_noise * of_noise * energy, freedom, data)
-        var = floored(of_var * signal / _dot(precision, gains * spectrum.counts))
+        fitted = of_var * signal / _dot(precision, gains * spectrum.counts)
+        var = floored(torch.addcmul(kept, belief.motion, fitted))
     return var, noise
 
 

@@ -23,7 +23,7 @@ from torchgamp.tensors import map_tensors, select_signals
 _PATIENCE = 30
 _POOR_FIT = 0.02  # expected NMSE
 # Re-weighting makes entries certain to be non-zero, and each wrong one costs a measurement.
-_CEILING = 0.9
+_CEILING = 0.85
 
 
 class Limits(NamedTuple):
@@ -113,7 +113,8 @@ class Ladder:
         prepared = layer.prepare(problem, self.owner)
         state = layer.start(prepared, params, guess)
         patience = _PATIENCE if attempt.supervised else np.inf
-        referee = Referee(state.x, limits.tol, patience, problem.em.couples_signals)
+        uneven = layer.name == "vamp" and problem.operator.row_gains(problem.energy) is None
+        referee = Referee(state.x, limits.tol, patience, problem.em.couples_signals, uneven)
         step = partial(compiled_step, layer) if limits.compile else layer
         outcome = iterate(step, state, prepared, limits.max_iter, referee, observe)
         if attempt.supervised:

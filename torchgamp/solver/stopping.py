@@ -11,6 +11,8 @@ from torchgamp.numerics import sum_abs2
 
 _GOOD_FIT = 10**-1.5  # expected NMSE
 _PLATEAU_TIGHTENING = 5e-3
+# On an ill-conditioned A the last decibel comes in steps that are far smaller than the error.
+_SLOW_MODE_TIGHTENING = 0.04
 _STALL = 12  # iterations without a new best, after which small steps are only jitter
 _BRISK = 0.3  # a pace from which convergence is more than one check away
 _BLOW_UP = 1e4
@@ -32,8 +34,9 @@ class Referee:
     A signal whose error has not fallen for `patience` iterations counts as diverged.
     """
 
-    def __init__(self, x: Tensor, tol: float, patience: float, joint: bool) -> None:
+    def __init__(self, x: Tensor, tol: float, patience: float, joint: bool, has_slow_modes: bool) -> None:
         self.tol, self.patience, self.joint = tol, patience, joint
+        self.landing = _SLOW_MODE_TIGHTENING if has_slow_modes else 1.0
         self.rounding = max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
         self.every = 2 if x.is_cpu else 4  # on a GPU, each check also waits for the device
         self.next_check = 1
@@ -63,7 +66,7 @@ class Referee:
         # run crawls for a long time before it finds the signal. So unless the fit is good and
         # the steps are dying away, or lead nowhere, the tolerance is far tighter.
         pace, waited, due = step / (variance + 1e-300), iteration - least_at, due_at <= iteration
-        slack = np.where(waited > _STALL, 2.5, pace < 0.5 * earlier_pace)
+        slack = np.where(waited > _STALL, 2.5, self.landing * (pace < 0.5 * earlier_pace))
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
         diverged = ~(error < _BLOW_UP * scale)
         converged = (step <= self.tol * slack * variance + self.rounding * energy) & due & ~diverged
