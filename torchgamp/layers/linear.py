@@ -123,7 +123,12 @@ def _inverted(rows: Tensor, var: Tensor, shift: Tensor, residual: Tensor) -> tup
 
 
 def _tuned(
-    spectrum: Spectrum, data: Rotated, residual: Tensor, belief: Belief, noise: Tensor, tune_noise: bool
+    spectrum: Spectrum,
+    data: Rotated,
+    residual: Tensor,
+    belief: Belief,
+    noise: Tensor,
+    tune_noise: bool,
 ) -> tuple[Tensor, Tensor]:
     """MacKay's fixed-point steps towards the var and noise that make the residual likeliest.
 

@@ -34,7 +34,9 @@ class Referee:
     A signal whose error has not fallen for `patience` iterations counts as diverged.
     """
 
-    def __init__(self, x: Tensor, tol: float, patience: float, joint: bool, has_slow_modes: bool) -> None:
+    def __init__(
+        self, x: Tensor, tol: float, patience: float, joint: bool, has_slow_modes: bool
+    ) -> None:
         self.tol, self.patience, self.joint = tol, patience, joint
         self.landing = _SLOW_MODE_TIGHTENING if has_slow_modes else 1.0
         self.rounding = max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
