@@ -11,6 +11,7 @@ from tests.helpers import problem
 from torchgamp.matrices import FAMILIES
 from torchgamp.operators import spectrum
 from torchgamp.problems import generator_for, support_oracle
+from torchgamp.solver import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchgamp.ConvergenceWarning")
 
@@ -35,6 +36,15 @@ def test_hard_cases_end_near_the_oracle(name):
 def test_failure_is_never_confident(name):
     for _, result, error in outcomes(name, range(5)):
         assert error < -10 or not result.converged or result.expected_nmse_db > -20
+
+
+def test_a_coherent_matrix_too_large_for_entry_variances_gets_a_second_opinion(monkeypatch):
+    monkeypatch.setattr(plan, "_ENTRY_WORK_IF_COHERENT", 0)
+    monkeypatch.setattr(plan, "_ENTRY_WORK_AS_LAST_RESORT", 0)
+    for _, result, error in outcomes("2× overcomplete DCT", range(5)):
+        assert error < -10 or result.expected_nmse_db > -20
+    for _, result, error in outcomes("AR(1) columns, 0.9", range(3)):
+        assert max(error, result.expected_nmse_db) < -28
 
 
 def test_a_noise_level_given_far_too_low_is_not_trusted():

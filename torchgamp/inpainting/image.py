@@ -7,8 +7,9 @@ from torch import Tensor
 
 from torchgamp.inpainting.kriging import krige, power_law
 from torchgamp.inpainting.scattered import fill_scattered, is_scattered
-from torchgamp.numerics import normal_like
+from torchgamp.numerics import floored, normal_like
 from torchgamp.operators import DCT
+from torchgamp.pooling import Smooth
 from torchgamp.tensors import as_tensor, require_finite, working_dtype
 
 _UNCERTAINTY_DRAWS = 24
@@ -52,7 +53,9 @@ def inpaint(image: Any, mask: Any, uncertainty: bool = False) -> Inpainted:
     if not uncertainty:
         return Inpainted(restored, None)
     errors = coloured(_simulated_errors(power, power_law(y, measured), measured))
-    return Inpainted(restored, shaped(errors.square().mean(0).sqrt() * ~measured))
+    return Inpainted(
+        restored, shaped((errors.square().mean(0) * _roughness(filled)).sqrt() * ~measured)
+    )
 
 
 def _checked(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,6 +89,14 @@ def _fill(y: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
             return filled, power
     power = power_law(y, measured)
     return krige(y, measured, power), power
+
+
+def _roughness(image: Tensor) -> Tensor:
+    """Local over average gradient energy, (channels, height, width): errors gather at edges."""
+    energy = sum(image.diff(dim=d, prepend=image.narrow(d, 0, 1)).square() for d in (1, 2))
+    flat = torch.as_tensor(energy).flatten(1)
+    local = Smooth(2.0)(flat, torch.ones_like(flat), tuple(image.shape[1:]))
+    return (local / floored(local.mean(-1, keepdim=True))).clamp_min(0).view_as(image)
 
 
 def _simulated_errors(power: Tensor, assumed: Tensor, measured: Tensor) -> Tensor:

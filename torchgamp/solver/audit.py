@@ -6,7 +6,7 @@ from torch import Tensor
 
 from torchgamp.channels import AWGN
 from torchgamp.layers import Layer, Problem
-from torchgamp.numerics import floored, sum_abs2, tiny
+from torchgamp.numerics import abs2, floored, sum_abs2, tiny
 from torchgamp.priors import SpikeSlab
 from torchgamp.priors.spike_slab import activity
 from torchgamp.result import Estimate, Status
@@ -51,6 +51,15 @@ def audit(outcome: Outcome, layer: Layer, problem: Problem) -> None:
         shortfall = torch.relu(least - estimate.x_var.mean(-1, keepdim=True))
         outcome.estimate = estimate._replace(x_var=estimate.x_var + shortfall)
         outcome.nmse = np.maximum(outcome.nmse, doubt)
+
+
+def admit_disagreement(outcome: Outcome, other: Outcome, doubted: np.ndarray) -> None:
+    """Where two runs from different starts disagree, neither knows x."""
+    x = outcome.estimate.x
+    gap = abs2(x - other.estimate.x) * torch.from_numpy(doubted).to(x.device)[:, None]
+    outcome.estimate = outcome.estimate._replace(x_var=outcome.estimate.x_var + gap)
+    outcome.nmse = outcome.nmse + _host(gap.sum(-1) / floored(sum_abs2(x)[:, 0]))
+    outcome.iterations = outcome.iterations + other.iterations
 
 
 def _could_be_chance(estimate: Estimate, noise_share: np.ndarray, m: int) -> np.ndarray:

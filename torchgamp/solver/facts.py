@@ -54,9 +54,9 @@ def is_coherent(spectrum: Spectrum, like: Tensor) -> np.ndarray:
     VAMP settles on a wrong answer and trusts it.
     """
     rows, n = spectrum.rows, spectrum.rows.n
-    count = min(n, max(16, 2**21 // n // math.prod(rows.batch_shape)))
-    count = count if isinstance(rows, Dense) else min(n, 16)
-    chosen = torch.linspace(0, n - 1, count, device=like.device).long()
+    affordable = max(1, 2**21 // n // math.prod(rows.batch_shape))
+    count = min(n, max(16, affordable) if isinstance(rows, Dense) else min(4, affordable))
+    chosen = (2 * torch.arange(count, device=like.device) + 1) * n // (2 * count)
     units = rows.for_each_map(torch.nn.functional.one_hot(chosen, n).to(like.dtype))
     columns = rows.matvec(units)
     ridge = 1e-6 * spectrum.gains.amax(-1, keepdim=True)

@@ -11,16 +11,17 @@ from torchgamp.framing import Posed
 from torchgamp.layers import LAYERS, Layer, State
 from torchgamp.priors.spike_slab import activity
 from torchgamp.result import Estimate, Result, Status
-from torchgamp.solver.audit import audit
+from torchgamp.solver.audit import admit_disagreement, audit
 from torchgamp.solver.compiled import compiled_step
 from torchgamp.solver.iterate import Outcome, iterate
 from torchgamp.solver.observers import Watcher
 from torchgamp.solver.plan import Attempt
 from torchgamp.solver.stopping import Referee
-from torchgamp.solver.warm import Guess
+from torchgamp.solver.warm import Guess, shaken
 from torchgamp.tensors import map_tensors, select_signals
 
 _PATIENCE = 30
+_SECOND_OPINION_ITERATIONS = 100
 _POOR_FIT = 0.02  # expected NMSE
 # Re-weighting makes entries certain to be non-zero, and each wrong one costs a measurement.
 _CEILING = 0.85
@@ -117,6 +118,12 @@ class Ladder:
         referee = Referee(state.x, limits.tol, patience, problem.em.couples_signals, uneven)
         step = partial(compiled_step, layer) if limits.compile else layer
         outcome = iterate(step, state, prepared, limits.max_iter, referee, observe)
+        doubted = np.broadcast_to(attempt.second_opinion, self.unsettled.shape)[positions]
+        if doubted.any() and limits.tol:
+            state = layer.start(prepared, params, shaken(outcome.estimate.x))
+            referee = Referee(state.x, limits.tol, patience, problem.em.couples_signals, uneven)
+            other = iterate(step, state, prepared, _SECOND_OPINION_ITERATIONS, referee, observe)
+            admit_disagreement(outcome, other, doubted)
         if attempt.supervised:
             audit(outcome, layer, problem)
         return outcome

@@ -25,6 +25,7 @@ class Attempt(NamedTuple):
     accepts_nmse: float = np.inf  # a converged run that expects a larger error is not final
     only_above_nmse: float = 0  # signals whose best estimate is better than this skip the run
     softened: bool = False  # no entry is taken to be certainly non-zero
+    second_opinion: np.ndarray = np.zeros(1, dtype=bool)  # which signals get one
     supervised: bool = True  # given up when it stalls, and audited when it ends
 
 
@@ -42,12 +43,12 @@ def attempts(problem: Problem, variance: Variance, owner: Any) -> Iterator[Attem
         yield Attempt("gamp", "entry", 0.7, spread(operator, like) < 1.5)
 
     work = min(operator.m, operator.n) ** 2 * operator.n if can_decompose(operator) else np.inf
-    coherent = np.zeros(1, dtype=bool)
-    if work <= _ENTRY_WORK_IF_COHERENT:
-        coherent = is_coherent(spectrum(operator, like, owner), like)
-    yield Attempt("vamp", "uniform", 0.8, ~coherent, good_fit)
-    yield Attempt("vamp", "uniform", 0.4, ~coherent, good_fit, softened=True)
-    affordable = coherent | small | (~iid & (work <= _ENTRY_WORK_AS_LAST_RESORT))
-    yield Attempt("vamp", "entry", 0.5, affordable)
-    yield Attempt("vamp", "entry", 0.25, affordable, softened=True)
-    yield Attempt("vamp", "uniform", 0.2, ~affordable, softened=True, only_above_nmse=1e-2)
+    coherent = is_coherent(spectrum(operator, like, owner), like)
+    by_entry = coherent & (work <= _ENTRY_WORK_IF_COHERENT)
+    vamp = Attempt("vamp", eligible=~by_entry, accepts_nmse=good_fit, second_opinion=coherent)
+    yield vamp._replace(damping=0.8)
+    yield vamp._replace(damping=0.4, softened=True)
+    by_entry = by_entry | small | (~iid & (work <= _ENTRY_WORK_AS_LAST_RESORT))
+    yield Attempt("vamp", "entry", 0.5, by_entry)
+    yield Attempt("vamp", "entry", 0.25, by_entry, softened=True)
+    yield vamp._replace(damping=0.2, eligible=~by_entry, softened=True, only_above_nmse=1e-2)

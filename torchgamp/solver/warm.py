@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchgamp.framing import Posed
 from torchgamp.layers import Layer
-from torchgamp.numerics import floored, sum_abs2
+from torchgamp.numerics import floored, mean_abs2, probes, sum_abs2
 from torchgamp.parameters import Domain, Role
 from torchgamp.result import Result
 
@@ -34,3 +34,9 @@ def warm_guess(start: Any, layer: Layer, posed: Posed) -> Guess:
         return Guess(x, shown)
     x_var = frame.inward(_X_VAR, start.x_var)
     return Guess(x, torch.where(shown > 100 * x_var.mean(-1, keepdim=True), shown, x_var))
+
+
+def shaken(x: Tensor) -> Guess:
+    """A start as far from x as x is from zero, which still remembers x."""
+    energy = floored(mean_abs2(x))
+    return Guess(x + energy.sqrt() * probes(1, x.shape[-1], energy), energy)
