@@ -106,3 +106,47 @@ def test_vamp_with_a_gaussian_prior_is_ridge_regression(m, rank, dtype, variance
     options = {"algorithm": "vamp", "variance": variance, "damping": 0.8, "tol": 0, "max_iter": 100}
     x = tg.solve(y, A, tg.BernoulliGauss(1.0, 0.0, 1.0), tg.AWGN(0.01), **options).x
     assert tg.nmse_db(x, torch.linalg.solve(A.mH @ A + 0.01 * torch.eye(50), A.mH @ y)) < -100
+
+
+def confidently_wrong(result, x):
+    return (tg.nmse_db(result.x, x) > -10) & result.converged & (result.expected_nmse_db < -20)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_empty_rows_do_not_pass_for_measurements(dense):
+    A = tg.operators.Mask(torch.rand(256) < 0.45) @ tg.operators.Fourier(256)
+    x = problem(16, n=256, density=0.2).x
+    result = tg.solve(A(x), A.to_matrix(x) if dense else A, real=True)
+    assert tg.nmse_db(result.x, x).median() < -80
+
+
+@pytest.mark.parametrize("width", [0.7, 1.0, 1.5])
+def test_deconvolution(width):
+    t, x = torch.arange(200.0), problem(8, density=0.05).x
+    A = torch.exp(-(((t[:, None] - t) / width) ** 2) / 2)
+    result = tg.solve(x @ A.T + 0.01 * torch.randn(8, 200), A)
+    assert tg.nmse_db(result.x, x).median() < -33
+    assert not confidently_wrong(result, x).any()
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_entries_that_are_not_measured_keep_the_priors_variance(dense):
+    p = problem()
+    A = tg.operators.as_operator(p.A * (torch.arange(200) < 120))
+    A = A if dense else tg.operators.Subsample(torch.arange(120), 200)
+    result = tg.solve(A(p.x), A)
+    assert tg.nmse_db(result.x[:, :120], p.x[:, :120]).max() < -70
+    prior = result.params["tau"] * result.params["var"]
+    torch.testing.assert_close(result.x_var[:, 150], prior, rtol=0.4, atol=0)
+
+
+def test_a_dense_signal_through_a_square_matrix():
+    A, x = torch.randn(150, 150).double(), torch.randn(150).double()
+    assert tg.nmse_db(tg.solve(A @ x, A, channel=tg.AWGN(0.0)).x, x) < -80
+
+
+def test_failing_signals_also_end_as_they_would_alone():
+    p = problem(10, 60, 120, 0.3, dtype=torch.float64)
+    together = tg.solve(p.y, p.A, algorithm="vamp", max_iter=25)
+    alone = [tg.solve(y, p.A, algorithm="vamp", max_iter=25).x for y in p.y]
+    assert tg.nmse_db(together.x, torch.stack(alone)).max() < -100

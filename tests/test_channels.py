@@ -140,3 +140,12 @@ def test_poisson_counts_through_a_positive_matrix():
     channel = tg.Likelihood(lambda y, z: y * z.log() - z)
     result = tg.solve(torch.poisson(p.A @ x), p.A, tg.SpikeSlab(tg.NonNegative()), channel)
     assert tg.nmse_db(result.x, x) < -17
+
+
+@pytest.mark.parametrize(("of_y", "of_a"), [(1e12, 1), (1e-12, 1), (1, 1e12), (1, 1e-12)])
+def test_scale_does_not_matter_to_a_quantiser(of_y, of_a):
+    p, thresholds = problem(m=200), torch.linspace(-1, 1, 15)
+    bins = torch.bucketize(p.y, thresholds)
+    plain = tg.solve(bins, p.A, channel=tg.Quantized(thresholds))
+    scaled = tg.solve(bins, p.A * of_a, channel=tg.Quantized(thresholds * of_y))
+    assert tg.nmse_db(scaled.x * (of_a / of_y), plain.x).max() < -60

@@ -130,3 +130,22 @@ def test_deepinv_physics():
     ops.check_operator(ops.Physics(physics, (1, 16, 16)), dtype=torch.float32)
     x = torch.randn(2, 1, 16, 16) * (torch.rand(2, 1, 16, 16) < 0.1)
     assert tg.nmse_db(tg.solve(physics.A(x), physics).x, x, 3).max() < -70
+
+
+def test_an_inverse_given_as_the_adjoint_is_refused():
+    A = ops.Functions(torch.fft.fft, torch.fft.ifft, 16, 16, is_complex=True)
+    with pytest.raises(ValueError, match="not the inverse"):
+        tg.solve(torch.ones(16), A)
+
+
+def test_masks_may_be_numbers_and_hide_what_y_holds():
+    keep = torch.rand(200) < 0.6
+    assert torch.equal(ops.Subsample(keep.byte() * 255).keep, ops.Subsample(keep).keep)
+    A, x = ops.Mask(keep) @ ops.DCT(200), torch.randn(200) * (torch.rand(200) < 0.1)
+    assert tg.solve(A(x) + ~keep, A, channel=tg.AWGN(1e-8)).expected_nmse_db < -50
+
+
+def test_a_sparse_matrix_takes_another_pattern_from_a_state_dict():
+    first, second = (ops.Sparse.of(scipy.sparse.random(5, 9, 0.4, random_state=s)) for s in (0, 1))
+    second.load_state_dict(first.state_dict())
+    ops.check_operator(second, first.to_matrix(torch.ones(1).double()))

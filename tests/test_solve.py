@@ -222,3 +222,30 @@ Y, A = torch.ones(10), torch.randn(10, 20, generator=generator_for(0))
 def test_bad_input_is_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "gamp", "vamp"])
+@pytest.mark.parametrize("earlier", [0, 0.01, 100])
+def test_a_warm_start_from_another_scale_is_dropped(earlier, algorithm):
+    p = problem(4, 250, 500)
+    result = tg.solve(p.y, p.A, algorithm=algorithm, start=tg.solve(earlier * p.y, p.A))
+    assert gap_to_oracle(result.x, p) < 1
+
+
+def test_a_batch_as_long_as_the_signal():
+    p = problem(80, 60, 80, density=0.2)
+    first = tg.solve(p.y, p.A)
+    assert tg.solve(p.y, p.A, start=first).params["var"].shape == (80,)
+    with pytest.raises(ValueError, match="could mean one value for each signal or"):
+        tg.solve(p.y, p.A, params=first.params)
+
+
+def test_small_integers_do_not_overflow():
+    A, x = (300 * problem().A).to(torch.int8), problem().x
+    result = tg.solve(x @ A.float().T, A, algorithm="gamp", variance="entry")
+    assert tg.nmse_db(result.x, x).median() < -80
+
+
+def test_nmse_refuses_shapes_that_would_broadcast_silently():
+    with pytest.raises(ValueError, match="reshape"):
+        tg.nmse_db(Y, Y[:, None])

@@ -116,3 +116,13 @@ def test_a_config_saved_on_windows_and_a_misspelt_one(tmp_path, capsys):
     for good, bad, named in (("noise_var", "nose_var", "nose_var"), ("3e-1", "3", "tau must be")):
         assert train(text.replace(good, bad)) == 1
         assert named in capsys.readouterr().err
+
+
+def test_evaluate_takes_a_network_with_nothing_learned_and_checks_shapes():
+    p = problem()
+    net = tg.Unrolled(p.A, layers=4)
+    assert evaluate(net, [(p.y, p.x)])[-1] == pytest.approx(
+        tg.nmse_db(net(p.y), p.x, 2).item(), abs=1e-3
+    )
+    with pytest.raises(ValueError, match="x has shape"):
+        evaluate(net, [(p.y, p.x[:, None])])

@@ -2,6 +2,7 @@ import copy
 import math
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from torch.func import functional_call
@@ -220,3 +221,37 @@ def test_compiled_solve_does_not_recompile_as_the_batch_shrinks(monkeypatch):
         assert tg.nmse_db(result.x, tg.solve(y, p.A).x).max() < -80
     assert len(result.iterations.unique()) > 4
     assert len(graphs) <= 4
+
+
+def test_a_learned_complex_matrix_survives_casts_and_files(tmp_path):
+    p = problem(dtype=torch.complex64)
+    net = tg.Unrolled(tg.Learn(p.A), layers=np.int64(4))
+    tg.save(net, tmp_path / "net.pt")
+    assert tg.nmse_db(tg.load(tmp_path / "net.pt").to(torch.float64)(p.y), net(p.y)).max() < -80
+
+
+@pytest.mark.parametrize("variance", ["uniform", "entry"])
+def test_gradients_reach_a_closure_even_with_an_empty_column(variance):
+    p = problem(2, 20, 30)
+    matrix = (p.A * (torch.arange(30) > 0)).requires_grad_()
+    A = tg.operators.Functions(lambda x: x @ matrix.T, lambda y: y @ matrix, 30, 20)
+    net = tg.Unrolled(None, layers=3, algorithm="vamp", variance=variance)
+    got, wanted = (torch.autograd.grad(net(p.y, a).sum(), matrix)[0] for a in (A, matrix))
+    assert tg.nmse_db(got, wanted, 2) < -60
+    assert tg.solve(p.y, A, algorithm="gamp", tol=0, max_iter=3).x.requires_grad
+
+
+def test_loading_leaves_the_callers_tensors_alone():
+    A, weights = problem().A, torch.rand(200)
+    net = tg.Unrolled(A, tg.BernoulliGauss(weights=weights))
+    net.load_state_dict({key: 0 * value for key, value in net.state_dict().items()})
+    assert A.any()
+    assert weights.any()
+
+
+def test_fast_operators_take_an_empty_batch_and_export_with_any_batch():
+    A = tg.operators.subsampled_dct(64, 32) @ tg.operators.Wavelet(64).H
+    net, y = tg.Unrolled(A, layers=2, algorithm="vamp"), torch.randn(5, 32)
+    assert net(y[:0]).shape == (0, 64)
+    program = torch.export.export(net, (y,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    torch.testing.assert_close(program.module()(y[:3]), net(y[:3]))

@@ -25,9 +25,9 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     try:
         return dict(_numeric(reader(path), ""))
     except Exception as error:  # each library has its own ways to reject a file
-        cause = str(error).strip().partition("\n")[0][:120]
         raise ValueError(
-            f"{path} is damaged, or is not a {path.suffix} file of plain arrays ({cause})"
+            f"{path} is damaged, or is not a {path.suffix} file of plain arrays; save it again "
+            "with numpy.savez, MATLAB's save, or torch.save of a dict of tensors"
         ) from error
 
 

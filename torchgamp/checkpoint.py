@@ -4,6 +4,7 @@ import inspect
 import os
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -84,9 +85,13 @@ def _describe(value: Any) -> Any:
     if isinstance(value, Fixed):
         return _describe(value.value)
     if isinstance(value, Stored):
-        if isinstance(value.data, nn.Parameter):
-            return {"kind": "Parameter", "arguments": {"data": value.data.detach()}}
-        return value.data.detach() if not value.paired else {"pairs": value.data.detach()}
+        data = {"pairs": value.data.detach()} if value.paired else value.data.detach()
+        if not isinstance(value.data, nn.Parameter):
+            return data
+        kind, argument = ("Learn", "start") if value.paired else ("Parameter", "data")
+        return {"kind": kind, "arguments": {argument: data}}
+    if isinstance(value, np.generic):  # which a safe load would refuse
+        return value.item()
     if isinstance(value, list | tuple):
         return [_describe(item) for item in value]
     arguments: dict[str, Any]

@@ -1,9 +1,12 @@
 """Scalar mathematics that stays accurate, with finite gradients, at the edges."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from torchgamp.tensors import as_tensor, real_dtype, working_dtype
 
 
 def abs2(x: Tensor) -> Tensor:
@@ -26,10 +29,18 @@ def row_mean(x: Tensor) -> Tensor:
     return x if x.shape[-1] == 1 else x.mean(-1, keepdim=True)
 
 
-def nmse_db(estimate: Tensor, truth: Tensor, ndim: int = 1) -> Tensor:
+def nmse_db(estimate: Any, truth: Any, ndim: int = 1) -> Tensor:
     """‖estimate − truth‖²/‖truth‖² in dB over the last `ndim` dimensions."""
-    error = torch.linalg.vector_norm((estimate - truth).flatten(-ndim), dim=-1)
-    return 20 * torch.log10(error / torch.linalg.vector_norm(truth.flatten(-ndim), dim=-1))
+    estimate, truth = as_tensor(estimate, "estimate"), as_tensor(truth, "truth")
+    double = working_dtype(estimate.dtype, truth.dtype, torch.float64)
+    error = estimate.to(double) - truth
+    if error.numel() > max(estimate.numel(), truth.numel()):
+        raise ValueError(
+            f"estimate has shape {tuple(estimate.shape)} but truth has {tuple(truth.shape)}; "
+            "reshape one to match the other"
+        )
+    energies = [abs2(t).flatten(-ndim).sum(-1) for t in (error, truth.to(double))]
+    return 10 * torch.log10(energies[0] / energies[1]).to(real_dtype(estimate.dtype))
 
 
 def tiny(x: Tensor) -> float:

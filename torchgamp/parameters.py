@@ -95,7 +95,9 @@ class Fixed(Slot):
 
     def __init__(self, role: Role, value: Any) -> None:
         super().__init__(role)
-        self.value = Stored(role.domain.checked(value, role.name))
+        tensor = role.domain.checked(value, role.name)
+        # A copy, or `load_state_dict` would write into the caller's tensor.
+        self.value = Stored(tensor if tensor.requires_grad else tensor.clone())
 
     def forward(self) -> Tensor:
         return self.value()
@@ -124,6 +126,7 @@ class Learned(Slot):
         super().__init__(role)
         start = role.domain.checked(learn.start, role.name).detach()
         self.per_layer, self.paired = learn.per_layer, start.is_complex()
+        self.placed = False  # whether a network has given it a device and a precision
         self.layers: int | None = None  # set once `raw` has a leading dimension of layers
         if role.domain is Domain.ANY:
             raw = torch.view_as_real(start.resolve_conj()) if self.paired else start

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from torchgamp.numerics import abs2, floored
-from torchgamp.tensors import as_tensor
+from torchgamp.tensors import as_tensor, constant
+
+_WIGGLE_COST = 0.1  # nats for each window that fits in the signal
 
 
 class Pool(nn.Module):
@@ -30,7 +32,7 @@ class Shared(Pool):
 
     def forward(self, total: Tensor, mass: Tensor, shape: tuple[int, ...]) -> Tensor:
         sums = total.sum(0, keepdim=True), mass.sum(0, keepdim=True)
-        return _ratio(*sums, pull=0.3 / max(1, len(total))).expand_as(total).contiguous()
+        return _ratio(*sums, pull=0.3 / max(1, total.shape[0])).expand_as(total).contiguous()
 
 
 class Groups(Pool):
@@ -45,6 +47,7 @@ class Groups(Pool):
             raise ValueError("labels must be whole numbers, one for each entry")
         names, numbered = labels.long().unique(return_inverse=True)
         self.count = len(names)
+        self.register_load_state_dict_post_hook(_recount)
         self.register_buffer("labels", numbered)
 
     def check(self, shape: tuple[int, ...]) -> None:
@@ -56,8 +59,14 @@ class Groups(Pool):
 
     def forward(self, total: Tensor, mass: Tensor, shape: tuple[int, ...]) -> Tensor:
         labels = self.labels.flatten().to(total.device).expand_as(total)
-        sums = [t.new_zeros(len(t), self.count).scatter_add(1, labels, t) for t in (total, mass)]
+        sums = [
+            t.new_zeros(t.shape[0], self.count).scatter_add(1, labels, t) for t in (total, mass)
+        ]
         return _ratio(sums[0], sums[1], pull=1e-9).gather(1, labels)
+
+
+def _recount(groups: Groups, _: Any) -> None:
+    groups.count = int(groups.labels.max()) + 1
 
 
 class Smooth(Pool):
@@ -74,7 +83,7 @@ class Smooth(Pool):
         self.width = width
 
     def forward(self, total: Tensor, mass: Tensor, shape: tuple[int, ...]) -> Tensor:
-        widths = mass.new_tensor(self._widths(shape))
+        widths = constant(_widths, mass, self.width, shape)
         sums = [_neighbours(values, shape, widths) for values in (total, mass)]
         candidates = _ratio(sums[0], sums[1].clamp_min(0), pull=1e-3)  # (widths, batch, n)
         if self.width is not None:
@@ -83,18 +92,18 @@ class Smooth(Pool):
         # Gaussian log-likelihoods. Mixing by them, rather than picking, lets the run converge.
         fit = -0.5 * total.shape[-1] * loss / floored(loss.amin(0))
         # A narrow window also predicts the wiggles that it made in the last step.
-        penalty = _WIGGLE_COST * (widths.new_tensor(shape)[:, None] / widths).clamp_min(1).prod(0)
+        penalty = _WIGGLE_COST * torch.stack([size / widths for size in shape]).clamp_min(1).prod(0)
         return (candidates * torch.softmax(fit - penalty[:, None, None], 0)).sum(0)
 
-    def _widths(self, shape: tuple[int, ...]) -> list[float]:
-        if self.width is not None:
-            return [self.width]
-        narrowest, widest = max(1.0, 4.0 ** (1 / len(shape))), float(max(shape))
-        count = min(7, 2 + max(0, round(math.log(widest / narrowest, 2.5))))
-        return [narrowest * (widest / narrowest) ** (i / (count - 1)) for i in range(count)]
 
-
-_WIGGLE_COST = 0.1
+def _widths(
+    given: float | None, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """The given width, or candidates from a few entries to the whole signal."""
+    narrowest, widest = 4.0 ** (1 / len(shape)), float(max(shape))
+    count = min(7, 2 + max(0, round(math.log(widest / narrowest, 2.5))))
+    widths = [narrowest * (widest / narrowest) ** (i / (count - 1)) for i in range(count)]
+    return torch.tensor(widths if given is None else [given], dtype=dtype, device=device)
 
 
 def _neighbours(values: Tensor, shape: tuple[int, ...], widths: Tensor) -> Tensor:

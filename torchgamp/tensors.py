@@ -1,6 +1,7 @@
 """Turning user input into tensors, storing them in modules, and walking nested ones."""
 
 import cmath
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
@@ -65,22 +66,34 @@ def match_precision(x: Tensor, like: Tensor) -> Tensor:
     return x.to(like.device, working_dtype(real, torch.complex64) if x.is_complex() else real)
 
 
+def constant(make: Callable[..., Tensor], like: Tensor, *arguments: Any) -> Tensor:
+    """`make(*arguments, real dtype, device)`, kept so that a layer need not rebuild or copy it."""
+    arguments = (*arguments, real_dtype(like.dtype), like.device)
+    return _cached(make, *arguments) if can_inspect(like) else make(*arguments)
+
+
+@functools.lru_cache(maxsize=32)
+def _cached(make: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    with torch.inference_mode(False):  # or it could not be used in training later
+        return make(*arguments)
+
+
 class Stored(nn.Module):
     """A tensor kept by a module and read by calling it.
 
-    Complex buffers are kept as real pairs, since `.double()` skips complex tensors and
+    Complex values are kept as real pairs, since `.double()` skips complex tensors and
     `.to(float64)` drops their imaginary parts. An `nn.Parameter` stays the same object.
     """
 
     data: Tensor
 
-    def __init__(self, value: Tensor) -> None:
+    def __init__(self, value: Tensor, learn: bool = False) -> None:
         super().__init__()
         self.paired = value.is_complex() and not isinstance(value, nn.Parameter)
-        if isinstance(value, nn.Parameter):
-            self.data = value
+        stored = torch.view_as_real(value.resolve_conj()) if self.paired else value
+        if learn or isinstance(value, nn.Parameter):
+            self.data = nn.Parameter(stored) if learn else stored
         else:
-            stored = torch.view_as_real(value.resolve_conj()) if self.paired else value
             self.register_buffer("data", stored)
 
     def forward(self) -> Tensor:

@@ -1,6 +1,8 @@
 """A fixed number of iterations as a network."""
 
+import itertools
 from collections.abc import Iterator, Mapping
+from numbers import Integral
 from typing import Any, Literal
 
 import torch
@@ -10,9 +12,9 @@ from torch import Tensor, nn
 from torchgamp.channels import Channel
 from torchgamp.framing import Frame, pose
 from torchgamp.implicit import fixed_point
-from torchgamp.layers import LAYERS, State, Variance
+from torchgamp.layers import LAYERS, Layer, State, Variance
 from torchgamp.operators import Dense, Operator, as_operator
-from torchgamp.parameters import Learn, Learned
+from torchgamp.parameters import Learned
 from torchgamp.priors import Prior
 from torchgamp.result import Estimate
 from torchgamp.solver.iterate import estimate_of
@@ -34,6 +36,13 @@ class Unrolled(nn.Module):
         encoder: a module from y to a dict of parameters, as `params` takes them.
     """
 
+    A: Operator | None
+    layer: Layer
+    layers: int
+    real: bool
+    gradient: Gradient
+    encoder: nn.Module | None
+
     def __init__(
         self,
         A: Any,
@@ -53,7 +62,7 @@ class Unrolled(nn.Module):
         super().__init__()
         if algorithm not in LAYERS:
             raise ValueError(f"algorithm must be one of {list(LAYERS)}, not {algorithm!r}")
-        if not isinstance(layers, int) or layers < 1:
+        if not isinstance(layers, Integral) or layers < 1:
             raise ValueError(f"layers must be a whole number from 1 up, not {layers!r}")
         if gradient not in ("backprop", "checkpoint", "implicit"):
             raise ValueError(
@@ -72,10 +81,11 @@ class Unrolled(nn.Module):
                     f"{slot.role.name} is per_layer, but gradient='implicit' needs one layer "
                     "repeated; tie it, or use gradient='checkpoint'"
                 )
-            if anchor is None:
+            if not slot.placed and anchor is None:
                 slot.to(torch.get_default_dtype())
-            else:
+            elif not slot.placed and anchor is not None:
                 slot.to(anchor.device, real_dtype(anchor.dtype))
+            slot.placed = True
 
     @property
     def prior(self) -> Prior:
@@ -86,6 +96,11 @@ class Unrolled(nn.Module):
     def channel(self) -> Channel:
         """The channel with its learned values, ready for `solve`."""
         return self.layer.channel
+
+    @property
+    def device(self) -> torch.device:
+        """Where the network's tensors are."""
+        return next(itertools.chain(self.parameters(), self.buffers()), torch.zeros(())).device
 
     def learned(self) -> dict[str, Tensor]:
         """The value of each `Learn` parameter; per-layer ones lead with the layer."""
@@ -133,6 +148,8 @@ class Unrolled(nn.Module):
                 {name: values[t] for name, values in schedule.items()} for t in range(depth)
             ]
             state = self.layer.start(problem, given | by_layer[0])
+            if not problem.y.numel():  # FFT libraries refuse an empty batch
+                return frame, [state] * (depth if every_layer else 1)
             if self.gradient == "implicit":
                 return frame, [fixed_point(self.layer, state, problem, depth)]
             states: list[State] = []
@@ -159,9 +176,6 @@ class Unrolled(nn.Module):
 
 def _owned(A: Any) -> Operator:
     """An operator whose matrix `load_state_dict` may overwrite without touching the caller's."""
-    if isinstance(A, Learn):
-        matrix = as_tensor(A.start, "A").detach()
-        return Dense(nn.Parameter(matrix * 1.0))
     operator = as_operator(A)
     if operator is not A and isinstance(operator, Dense) and not operator.matrix().requires_grad:
         return Dense(operator.matrix() * 1.0)

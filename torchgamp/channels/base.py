@@ -11,11 +11,11 @@ class Channel(Part):
     """The distribution of y given z = Ax, separable over measurements."""
 
     supports_complex = True
+    additive = True  # y is z plus noise, so it shows the size of z and can be compared with it
 
     def encode(self, y: Tensor) -> Tensor:
-        """Check y (batch, m) and return the form that the other methods take, (batch, ..., m).
-
-        For a complex y, the encoding must be in the units of z.
+        """Check y (batch, m) and return the form that the other methods take, (batch, m) or
+        (batch, k, m). Unless the channel is real and not `scalable`, it must be in the units of z.
         """
         return y
 

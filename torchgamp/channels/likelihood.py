@@ -19,7 +19,7 @@ class Likelihood(Channel):
     It gets float64 tensors that broadcast, with the measurements last. NaN counts as impossible.
     """
 
-    scalable = False
+    scalable = additive = False
     supports_complex = False
 
     def __init__(self, log_prob: Callable[[Tensor, Tensor], Tensor]) -> None:

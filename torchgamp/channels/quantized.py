@@ -12,8 +12,6 @@ from torchgamp.numerics import abs2, floored, mean_abs2, normal_like
 from torchgamp.parameters import Domain, Estimator, Params, slot
 from torchgamp.tensors import Stored, can_inspect, match_precision
 
-_FAR = 1e15  # the edge of a saturating bin; infinity would make gradients NaN
-
 
 class Quantized(Channel):
     """y is the index of the bin that z + N(0, var) falls in, as `torch.bucketize` gives it.
@@ -22,7 +20,7 @@ class Quantized(Channel):
     complex z, the real and imaginary parts of y each hold an index.
     """
 
-    scalable = False
+    additive = False
 
     def __init__(self, thresholds: Any, var: Any = None) -> None:
         super().__init__()
@@ -33,7 +31,10 @@ class Quantized(Channel):
         self.var = slot(NOISE_VAR, var)
 
     def encode(self, y: Tensor) -> Tensor:
-        """The lower and upper edge of each measurement's bin, (batch, 2, m)."""
+        """(batch, 3, m): each bin's lower and upper edge, and a step outwards if it saturates.
+
+        A saturating bin repeats its one edge, since an infinite one could not be rescaled.
+        """
         if y.is_complex():
             return torch.complex(self.encode(y.real), self.encode(y.imag))
         inner = match_precision(self.thresholds(), y)
@@ -42,16 +43,14 @@ class Quantized(Channel):
                 f"y must hold bin indices from 0 to {len(inner)} for Quantized; "
                 "get them with torch.bucketize(values, thresholds)"
             )
-        edges = torch.cat([inner.new_full((1,), -_FAR), inner, inner.new_full((1,), _FAR)])
-        return edges[torch.stack([y, y + 1], 1).long()]
+        reach = inner.abs().max()
+        reach = torch.where(reach > 0, 0.5 * reach, 1)  # signs say nothing of size
+        outwards = reach * ((y == len(inner)).to(y.dtype) - (y == 0).to(y.dtype))
+        low, high = (inner[(y + shift).clamp(0, len(inner) - 1).long()] for shift in (-1, 0))
+        return torch.stack([low, high, outwards], 1)
 
     def energy(self, y: Tensor) -> Tensor:
-        if y.is_complex():
-            return self.energy(y.real) + self.energy(y.imag)
-        edges = match_precision(self.thresholds(), y)
-        reach = 1.5 * edges.abs().max()
-        reach = torch.where(reach > 0, reach, 1)  # signs say nothing of size
-        return mean_abs2(y.clamp(-2 * reach, 2 * reach).mean(1))
+        return mean_abs2((y[:, 0] + y[:, 1]) / 2 + y[:, 2])
 
     def start(self, params: Params, energy: Tensor) -> Params:
         return {"noise_var": 1e-3 * energy} | params
@@ -87,7 +86,8 @@ class Quantized(Channel):
 def _interval(edges: Tensor, o: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
     """q and u from the moments of a standard normal restricted to an interval."""
     deviation = total.double().sqrt()
-    low, high = ((edges.double() - o[:, None]) / deviation[:, None]).unbind(1)
+    low, high = ((edges[:, :2].double() - o[:, None]) / deviation[:, None]).unbind(1)
+    low, high = low.masked_fill(edges[:, 2] < 0, -1e100), high.masked_fill(edges[:, 2] > 0, 1e100)
     # Mirror the interval to the right, and scale all masses by the density at its nearer end.
     side = torch.where(low + high < 0, -1, 1)
     near, far = torch.minimum(side * low, side * high), torch.maximum(side * low, side * high)

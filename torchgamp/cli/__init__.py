@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _report("warning", message)
             command.main(chosen.options)
-    except (ValueError, TypeError, OSError, ImportError, argparse.ArgumentError) as error:
+    except Exception as error:  # torch and Lightning have their own kinds for a user's mistakes
         _report("error", error)
         return 1
     return 0

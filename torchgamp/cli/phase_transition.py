@@ -32,7 +32,10 @@ def run(
         devices: how many processes or GPUs share the work; torchrun sets it.
     """
     check_output(out, "--out", (".json",))
-    figure = figure or os.path.splitext(out)[0] + ".png"
+    if figure is None:
+        figure = os.path.splitext(out)[0] + ".png"
+        if os.path.exists(figure) and not os.path.exists(out):
+            raise ValueError(f"{figure} exists and is not this sweep's; name one with --figure")
     check_output(figure, "--figure", (".png", ".pdf", ".svg"))
     devices = devices or int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if devices == 1:

@@ -23,8 +23,7 @@ def choose(
         for y in ([measurements] if measurements else free)
         if a != y and _fits(arrays[a].squeeze(), arrays[y].squeeze())
     ]
-    if ("A", "y") in pairs:
-        return "A", "y"
+    pairs = [pair for pair in pairs if [n.rpartition(".")[2] for n in pair] == ["A", "y"]] or pairs
     if len(pairs) != 1:
         found = "Several pairs of arrays could be" if pairs else "No two arrays can be"
         raise ValueError(

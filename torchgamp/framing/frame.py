@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
-import torch
 from torch import Tensor
 
 from torchgamp.parameters import Params, Role
 from torchgamp.result import Estimate
 from torchgamp.tensors import match_precision
+
+# What to make of a shape that fits both one value for each signal and one for each entry.
+Reading = Literal["signal", "entry", "refuse"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Frame:
     stacked: bool  # whether complex measurements became two real ones each
     roles: dict[str, Role]
 
-    def inward(self, role: Role, value: Tensor) -> Tensor:
+    def inward(self, role: Role, value: Tensor, reading: Reading) -> Tensor:
         """A parameter as (batch or 1, entries or 1), in the layer's units."""
         if value.is_complex() and not self.is_complex:
             raise ValueError(f"{role.name} is complex, but x is real; pass a real {role.name}")
@@ -36,7 +39,7 @@ class Frame:
                 f"{role.name} is on {value.device} but y is on {self.x_unit.device}; "
                 "move them to one device with .to(device)"
             )
-        flat = match_precision(self._flattened(role, value), self.x_unit)
+        flat = match_precision(self._flattened(role, value, reading), self.x_unit)
         if self.stacked and role.of_measurements and flat.shape[-1] > 1:
             flat = flat.repeat(1, 2)
         for _ in range(role.power):  # one factor at a time: the square of a unit may overflow
@@ -78,15 +81,19 @@ class Frame:
     def _unflattened(self, value: Tensor, shape: tuple[int, ...]) -> Tensor:
         return value.reshape((*value.shape[:-2], *self.batch, *shape))
 
-    def _flattened(self, role: Role, value: Tensor) -> Tensor:
+    def _flattened(self, role: Role, value: Tensor, reading: Reading) -> Tensor:
         if value.numel() == 1:
             return value.reshape(1, 1)
         entries = self.out_shape if role.of_measurements else self.in_shape
         given, ndim = tuple(value.shape), len(entries)
-        # Where a shape fits both readings, only tau is likelier to be meant per signal.
         per_entry = _broadcasts(given, (*self.batch, *entries))
-        if given == self.batch and (role.name == "tau" or not per_entry):
+        if given == self.batch and (reading == "signal" or not per_entry):
             return value.reshape(-1, 1)
+        if given == self.batch and reading == "refuse":
+            raise ValueError(
+                f"{role.name} has shape {given}, which could mean one value for each signal or "
+                f"for each entry; pass {role.name}[..., None] or {role.name}[None]"
+            )
         if not per_entry:
             raise ValueError(
                 f"{role.name} has shape {given}, but must be one number, one for each entry "
@@ -95,11 +102,6 @@ class Frame:
         tail = entries if math.prod(given[-ndim:]) > 1 else (1,) * ndim
         head = self.batch if math.prod(given[:-ndim]) != 1 else (1,) * len(given[:-ndim])
         return value.expand(*head, *tail).reshape(math.prod(head), math.prod(tail))
-
-
-def power_of_two(x: Tensor) -> Tensor:
-    """A power of two near x, by which dividing is exact; 1 where x is 0."""
-    return torch.exp2(torch.where(x > 0, x, 1).log2().round())
 
 
 def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

@@ -1,5 +1,6 @@
 """Setting up one call: the problem, its frame and the parameters' start values."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,16 +8,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchgamp.framing.frame import Frame, power_of_two
+from torchgamp.framing.frame import Frame, Reading
 from torchgamp.framing.inputs import measurements
+from torchgamp.framing.units import choose_units, divided
 from torchgamp.layers import Layer, Problem
 from torchgamp.numerics import floored
-from torchgamp.operators import Operator
+from torchgamp.operators import Dense, Functions, Operator
 from torchgamp.operators.derived import stack_parts
-from torchgamp.parameters import Estimated, Estimator, Learned, Params
+from torchgamp.parameters import Estimated, Estimator, Learned, Params, Slot
 from torchgamp.tensors import can_inspect, require_finite, working_dtype
-
-_SAFE_GAIN = 2.0**10  # an A that scales signals by less than this is used as it is
 
 
 class Posed(NamedTuple):
@@ -32,75 +32,78 @@ def pose(
     operator: Operator,
     real: bool = False,
     fixed: Mapping[str, Any] | None = None,
-    starts: Params | None = None,
 ) -> Posed:
     """Check the input, and put it in the form that `layer.prepare` and `layer.start` take.
 
-    `fixed` overrides parameters for this call; `starts` gives EM its start values.
+    `fixed` overrides parameters for this call.
     """
     y, batch = measurements(y, operator)
     in_shape, out_shape = operator.in_shape, operator.out_shape
-    if operator.batch_shape and operator.batch_shape != batch:
+    like, is_complex = y.real.new_ones(1, 1), y.is_complex() or operator.is_complex
+    _check_complex(layer, y, is_complex, real)
+    if isinstance(operator, Dense):
+        operator = operator.in_precision(like)
+    elif can_inspect(like):
+        for part in operator.modules():
+            if isinstance(part, Functions):
+                part.check_adjoint(like)
+    if operator.batch_shape and (operator.batch_shape != batch or len(batch) > 1):
         maps = torch.arange(math.prod(operator.batch_shape), device=y.device)
         operator = operator.select(maps.reshape(operator.batch_shape).expand(batch).flatten())
-    elif len(batch) > 1 and operator.batch_shape:
-        operator = operator.select(torch.arange(len(y), device=y.device))
-
-    is_complex = y.is_complex() or operator.is_complex
-    _check_complex(layer, is_complex, real)
-    if is_complex and not (y.is_complex() or layer.channel.scalable):
-        raise ValueError("A is complex but y is real; give y a real and an imaginary part")
+    if (
+        layer.channel.additive
+        and not operator.orthonormal_rows
+        and (gains := operator.row_gains(like)) is not None
+    ):
+        y = y * (gains > 0)
     y = layer.channel.encode(y.to(working_dtype(y.dtype, torch.complex64)) if is_complex else y)
     stacked = is_complex and real
     if stacked:
         y, operator = stack_parts(y), operator.stacked()
 
-    like = y.real.new_ones(1, 1)
-    squared_norm = _squared_norm(operator, like)
     slots = {slot.role.name: slot for slot in layer.slots()}
-    pools = {
-        name: slot.pool
-        for name, slot in slots.items()
-        if isinstance(slot, Estimated) and name not in (fixed or {})
-    }
-    shapes = {}
-    for name, pool in pools.items():
-        if pool is not None:
-            of_y = out_shape if not stacked else (2, *out_shape)
-            shapes[name] = of_y if slots[name].role.of_measurements else in_shape
-            pool.check(shapes[name])
-    em = Estimator(pools, shapes)
-
-    x_unit = y_unit = like
-    if layer.scalable:
-        peak = y.detach().abs().amax(-1, keepdim=True).clamp_min(torch.finfo(like.dtype).tiny)
-        y_unit = power_of_two(peak * layer.channel.energy(y.detach() / peak).sqrt())
-        gain = power_of_two((squared_norm.detach() / operator.m).sqrt())
-        if em.couples_signals and len(y):
-            y_unit, gain = y_unit.max().expand_as(y_unit), gain.max().expand_as(gain)
-        # Whichever of x and y is the smaller is brought near 1, and kept clear of the floors.
-        if can_inspect(gain) and bool((gain.log2().abs() < math.log2(_SAFE_GAIN)).all()):
-            x_unit = y_unit = y_unit / gain.clamp_min(1)
-        else:
-            x_unit, operator = y_unit / gain, operator.scaled(1 / gain)
-            squared_norm = squared_norm / gain / gain
-        y = y / y_unit
+    em = _estimator(slots, fixed or {}, in_shape, (2, *out_shape) if stacked else out_shape, like)
+    squared_norm = _squared_norm(operator, like)
+    units = choose_units(layer, y, squared_norm / operator.m, em.couples_signals)
+    if units.A is not None:
+        operator, squared_norm = operator.scaled(1 / units.A), squared_norm / units.A / units.A
+    y = divided(y, units.y)
 
     roles = {name: slot.role for name, slot in slots.items()}
-    frame = Frame(batch, in_shape, out_shape, x_unit, y_unit, y.is_complex(), stacked, roles)
+    frame = Frame(batch, in_shape, out_shape, units.x, units.y, y.is_complex(), stacked, roles)
     energy = floored(layer.channel.energy(y))
-    problem = Problem(
-        y, operator, squared_norm, energy, energy * operator.m / squared_norm, in_shape, em
-    )
-    return Posed(problem, frame, *_given(layer, frame, fixed or {}, starts or {}))
+    signal_energy = energy * operator.m / squared_norm
+    problem = Problem(y, operator, squared_norm, energy, signal_energy, in_shape, em)
+    return Posed(problem, frame, *_given(slots, frame, fixed or {}))
 
 
-def _check_complex(layer: Layer, is_complex: bool, real: bool) -> None:
+def _estimator(
+    slots: dict[str, Slot],
+    fixed: Mapping[str, Any],
+    of_x: tuple[int, ...],
+    of_y: tuple[int, ...],
+    like: Tensor,
+) -> Estimator:
+    pools, shapes = {}, {}
+    for name, slot in slots.items():
+        if isinstance(slot, Estimated) and name not in fixed:
+            pools[name] = slot.pool
+            if slot.pool is not None:
+                shapes[name] = of_y if slot.role.of_measurements else of_x
+                slot.pool.check(shapes[name])
+                if any(buffer.device != like.device for buffer in slot.pool.buffers()):
+                    pools[name] = copy.deepcopy(slot.pool).to(like.device)
+    return Estimator(pools, shapes)
+
+
+def _check_complex(layer: Layer, y: Tensor, is_complex: bool, real: bool) -> None:
     if is_complex and not layer.channel.supports_complex:
         raise ValueError(
             f"{type(layer.channel).__name__} models real measurements, but y or A is complex; "
             "stack their real and imaginary parts, or use AWGN, Outliers or Quantized"
         )
+    if is_complex and not (y.is_complex() or layer.channel.additive):
+        raise ValueError("A is complex but y is real; give y a real and an imaginary part")
     if is_complex and not real and not layer.prior.supports_complex:
         raise ValueError("this prior models a real x, but y or A is complex; pass real=True")
 
@@ -118,25 +121,24 @@ def _squared_norm(operator: Operator, like: Tensor) -> Tensor:
 
 
 def _given(
-    layer: Layer, frame: Frame, fixed: Mapping[str, Any], starts: Params
+    slots: dict[str, Slot], frame: Frame, fixed: Mapping[str, Any]
 ) -> tuple[Params, dict[str, list[Tensor]]]:
     """The values that do not come from the data, and the schedule of per-layer ones."""
     unknown = [name for name in fixed if name not in frame.roles]
     if unknown:
         raise ValueError(f"params has the key {unknown[0]!r}; use one of {sorted(frame.roles)}")
     params, schedule = {}, {}
-    for slot in layer.slots():
-        role = slot.role
-        if role.name in fixed:
-            value = role.domain.checked(fixed[role.name], role.name)
-        elif isinstance(slot, Estimated) and role.name in starts:
-            value = starts[role.name]
-        elif isinstance(slot, Learned) and slot.layers is not None:
-            values = slot()
-            schedule[role.name] = [frame.inward(role, value) for value in values]
-            value = values[-1]
+    for name, slot in slots.items():
+        # A vector as long as both the batch and the entries could be meant either way.
+        reading: Reading = "signal" if name in ("tau", "noise_var") else "entry"
+        if name in fixed:
+            value = slot.role.domain.checked(fixed[name], name)
+            reading = "refuse" if reading == "entry" and name != "weights" else reading
         else:
-            value = slot()
+            value, reading = slot(), "entry" if isinstance(slot, Learned) else reading
+            if isinstance(slot, Learned) and slot.layers is not None:
+                schedule[name] = [frame.inward(slot.role, each, reading) for each in value]
+                value = value[-1]
         if value is not None:
-            params[role.name] = frame.inward(role, value)
+            params[name] = frame.inward(slot.role, value, reading)
     return params, schedule

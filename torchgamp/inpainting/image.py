@@ -54,7 +54,8 @@ def inpaint(image: Any, mask: Any, uncertainty: bool = False) -> Inpainted:
         return Inpainted(restored, None)
     errors = coloured(_simulated_errors(power, power_law(y, measured), measured))
     return Inpainted(
-        restored, shaped((errors.square().mean(0) * _roughness(filled)).sqrt() * ~measured)
+        restored,
+        shaped((errors.square().mean(0) * _roughness(filled, measured)).sqrt() * ~measured),
     )
 
 
@@ -91,11 +92,13 @@ def _fill(y: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
     return krige(y, measured, power), power
 
 
-def _roughness(image: Tensor) -> Tensor:
+def _roughness(image: Tensor, measured: Tensor) -> Tensor:
     """Local over average gradient energy, (channels, height, width): errors gather at edges."""
     energy = sum(image.diff(dim=d, prepend=image.narrow(d, 0, 1)).square() for d in (1, 2))
     flat = torch.as_tensor(energy).flatten(1)
-    local = Smooth(2.0)(flat, torch.ones_like(flat), tuple(image.shape[1:]))
+    # The fill is smoother than the truth, so only measured pixels count, and holes get the average.
+    mass = measured.flatten().to(flat).expand_as(flat)
+    local = Smooth(2.5)(flat * mass, mass, tuple(measured.shape))
     return (local / floored(local.mean(-1, keepdim=True))).clamp_min(0).view_as(image)
 
 

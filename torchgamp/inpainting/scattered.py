@@ -1,6 +1,7 @@
 """Inpainting from scattered pixels: VAMP, with a prior for each band of the DCT."""
 
 import math
+import warnings
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torchgamp.operators import DCT, Mask
 from torchgamp.parameters import EM
 from torchgamp.pooling import Groups
 from torchgamp.priors import GaussianMixture, Prior, SpikeSlab
+from torchgamp.result import ConvergenceWarning
 from torchgamp.solver import solve
 
 _BANDS_PER_OCTAVE, _ORIENTATIONS = 3, 4
@@ -30,16 +32,18 @@ def is_scattered(measured: Tensor) -> bool:
 def fill_scattered(y: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
     """The images behind y (channels, height, width) of unit variance, and their DCT spectra."""
     synthesis = DCT(measured.shape).H
-    result = solve(
-        y,
-        Mask(measured) @ synthesis,
-        _banded_prior(measured),
-        AWGN(1e-6),
-        algorithm="vamp",
-        damping=_DAMPING,
-        max_iter=_ITERATIONS,
-        tol=0,
-    )
+    # The caller checks the fit, and has another method to turn to.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        result = solve(
+            y,
+            Mask(measured) @ synthesis,
+            _banded_prior(measured),
+            AWGN(1e-6),
+            algorithm="vamp",
+            damping=_DAMPING,
+            max_iter=_ITERATIONS,
+            tol=0,
+        )
     return synthesis(result.x), result.x.square() + result.x_var
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchgamp.channels import AWGN
-from torchgamp.layers.base import Layer, Problem, State, corrected
+from torchgamp.layers.base import Guess, Layer, Problem, State, corrected
 from torchgamp.numerics import abs2, blend, floored, l1_minimax, mean_abs2
 
 
@@ -29,7 +29,7 @@ class AMPLayer(Layer):
         # The threshold is in standard deviations of one real part.
         return problem._replace(prepared=threshold * (0.5**0.5 if problem.y.is_complex() else 1))
 
-    def _begin(self, state: State, problem: Problem, warm: bool) -> State:
+    def _begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
         return state._replace(memory=AMPMemory(torch.zeros_like(problem.y)))
 
     def _iterate(self, state: State, problem: Problem) -> State:

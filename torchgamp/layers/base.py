@@ -40,6 +40,15 @@ class State(NamedTuple):
     memory: Any  # the algorithm's own messages, a named tuple
 
 
+class Guess(NamedTuple):
+    """A warm start."""
+
+    x: Tensor  # (batch, n)
+    x_var: Tensor  # (batch, 1 or n)
+    params: Params  # start values for EM
+    usable: Tensor  # (batch, 1) booleans; the other signals start cold
+
+
 class Layer(Part):
     """One iteration of a message-passing algorithm.
 
@@ -75,7 +84,6 @@ class Layer(Part):
         self.prior = BernoulliGauss() if prior is None else prior
         self.channel = AWGN() if channel is None else channel
         self.variance = variance
-        self.scalable = self.prior.scalable and self.channel.scalable
         self.damping = _correction("damping", Domain.SHARE, damping)
         self.step = _correction("step", Domain.POSITIVE, step)
         self.inflation = _correction("inflation", Domain.POSITIVE, inflation)
@@ -87,23 +95,22 @@ class Layer(Part):
         """
         return problem
 
-    def start(
-        self, problem: Problem, params: Params, guess: tuple[Tensor, Tensor] | None = None
-    ) -> State:
-        """The state before the first iteration: the prior's moments, or `guess` = (x, x_var).
+    def start(self, problem: Problem, params: Params, guess: Guess | None = None) -> State:
+        """The state before the first iteration: the prior's moments, or `guess`.
 
         Values that `params` lacks are taken from the data.
         """
         params = self._completed(params, problem)
-        batch, n = len(problem.y), problem.operator.n
-        mean, var = guess or self.prior.moments(
-            params, problem.signal_energy, problem.y.is_complex()
-        )
+        batch, n = problem.y.shape[0], problem.operator.n
+        mean, var = self.prior.moments(params, problem.signal_energy, problem.y.is_complex())
+        if guess is not None:
+            mean, var = guess.x.where(guess.usable, mean), guess.x_var.where(guess.usable, var)
+            params = params | {k: v.where(guess.usable, params[k]) for k, v in guess.params.items()}
         x = mean.to(problem.y.dtype).expand(batch, n).contiguous()
         x_var = var.expand(batch, n).contiguous()
         r_var = x_var.mean(-1, keepdim=True)
         state = State(x, x_var, x_var.new_ones(batch, n), x.clone(), r_var, params, None)
-        return self._begin(state, problem, warm=guess is not None)
+        return self._begin(state, problem, guess)
 
     def forward(self, state: State, problem: Problem) -> State:
         with without_autocast(state.x):
@@ -113,18 +120,18 @@ class Layer(Part):
         delta = min(problem.operator.m / problem.operator.n, 0.9)
         params = self.prior.start(params, problem.signal_energy, delta * l1_minimax(delta)[0])
         energy = problem.energy
-        if not self.channel.scalable:  # y may hide the size of z, as signs do
+        if not self.channel.additive:  # y may hide the size of z, as signs do
             mean, var = self.prior.moments(params, problem.signal_energy, problem.y.is_complex())
             energy = energy * row_mean(abs2(mean) + var) / problem.signal_energy
         params = self.channel.start(params, energy)
         # Estimates begin in the shape that EM returns, so that the state's structure is fixed.
         widths = {name: math.prod(problem.em.shapes.get(name, ())) for name in problem.em.pools}
         return params | {
-            name: params[name].expand(len(problem.y), width if width > 1 else -1).contiguous()
+            name: params[name].expand(problem.y.shape[0], width if width > 1 else -1).contiguous()
             for name, width in widths.items()
         }
 
-    def _begin(self, state: State, problem: Problem, warm: bool) -> State:
+    def _begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
         """Add the algorithm's memory to the first state."""
         raise NotImplementedError
 

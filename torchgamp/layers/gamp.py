@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchgamp.layers.base import Layer, Problem, State, corrected
+from torchgamp.layers.base import Guess, Layer, Problem, State, corrected
 from torchgamp.numerics import blend, floored, row_mean
 from torchgamp.operators import Operator
 
@@ -37,12 +37,13 @@ class GAMPLayer(Layer):
         column = problem.squared_norm / operator.n
         return problem._replace(prepared=Gains(column / operator.m, column, squared))
 
-    def _begin(self, state: State, problem: Problem, warm: bool) -> State:
-        q = state.x.new_zeros(len(state.x), problem.operator.m)
-        if warm:  # find the q that goes with this x, as lines 4 to 7 would at a fixed point
+    def _begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
+        q = state.x.new_zeros(state.x.shape[0], problem.operator.m)
+        if guess is not None:  # find the q that goes with x, as lines 4 to 7 would in the end
             z, v = problem.operator.matvec(state.x), _output_variance(state, problem.prepared)
             for _ in range(8):
                 q, _ = self.channel(problem.y, z - v * q, v, state.params)
+            q = q * guess.usable
         return state._replace(memory=GAMPMemory(q))
 
     def _iterate(self, state: State, problem: Problem) -> State:

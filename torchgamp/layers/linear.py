@@ -59,8 +59,7 @@ def rotate(y: Tensor, spectrum: Spectrum) -> Rotated:
 
 def bulk_energies(spectrum: Spectrum, data: Rotated) -> tuple[Tensor, Tensor]:
     """The mean |x|² and |z|² that y suggests, with large singular values given no extra say."""
-    gains, counts = spectrum.gains, spectrum.counts
-    bulk = (_dot(floored(gains).sqrt(), counts) / counts.sum(-1, keepdim=True)).square()
+    gains, bulk = spectrum.gains, spectrum.typical_gain
     whitened = _whiten(spectrum, data.y, torch.ones_like(bulk), bulk)
     weighted = _dot(data.y.conj(), whitened).real + data.outside_energy / bulk
     energy = floored(weighted / (gains / (gains + bulk)).sum(-1, keepdim=True))
@@ -96,7 +95,7 @@ def entry_step(
     shift = torch.maximum(noise.double(), 1e-13 * var.amax(-1, keepdim=True) * rows.shape[-1])
     chunk = max(1, _ENTRIES_AT_ONCE // (rows.shape[-2] * rows.shape[-1]))
     chunks = zip(
-        *[t.split(chunk) for t in (rows.expand(len(var), -1, -1), var, shift, residual)],
+        *[t.split(chunk) for t in (rows.expand(var.shape[0], -1, -1), var, shift, residual)],
         strict=True,
     )
     parts = zip(*[_inverted(*arguments) for arguments in chunks], strict=True)
@@ -119,7 +118,7 @@ def _inverted(rows: Tensor, var: Tensor, shift: Tensor, residual: Tensor) -> tup
     inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
     half_rows, half_residual = inverse @ rows, inverse @ residual[..., None]
     whitened, back = ((half.mH @ half_residual)[..., 0] for half in (inverse, half_rows))
-    return whitened, back, floored(abs2(half_rows).sum(-2)), abs2(inverse).sum(-2)
+    return whitened, back, abs2(half_rows).sum(-2).clamp_min(1e-10), abs2(inverse).sum(-2)
 
 
 def _tuned(

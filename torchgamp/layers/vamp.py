@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchgamp.channels import AWGN
-from torchgamp.layers.base import Layer, Problem, State, corrected
+from torchgamp.layers.base import Guess, Layer, Problem, State, corrected
 from torchgamp.layers.linear import (
     Belief,
     LinearStep,
@@ -17,11 +17,13 @@ from torchgamp.layers.linear import (
     uniform_step,
 )
 from torchgamp.numerics import blend, floored, mean_abs2, row_mean
-from torchgamp.operators.spectrum import Spectrum, can_decompose, decomposed, spectrum
+from torchgamp.operators.spectrum import Spectrum, can_decompose, decomposed, seen_columns, spectrum
 from torchgamp.parameters import Params
+from torchgamp.priors import SpikeSlab
 
 # A denoiser can return more variance than it was given; a message cannot say so.
 _MAX_SLOPE = 0.999
+_BLIND = 1e15  # the r_var of an entry that A does not see
 
 
 class VAMPMemory(NamedTuple):
@@ -33,6 +35,7 @@ class VAMPMemory(NamedTuple):
 
 class Factors(NamedTuple):
     spectrum: Spectrum
+    seen: Tensor | None  # (·, n) 0 at empty columns, if there are any
     data: Rotated | None  # None if the channel makes new pseudo-measurements each iteration
 
 
@@ -54,21 +57,25 @@ class VAMPLayer(Layer):
             )
         find = decomposed if self.variance == "entry" else spectrum
         found = find(operator, problem.energy, owner)
+        # A separable prior can learn nothing about an entry that A does not see.
+        separable = isinstance(self.prior, SpikeSlab)
+        seen = seen_columns(operator, problem.energy) if separable else None
         if not isinstance(self.channel, AWGN) or problem.em.is_pooled("noise_var"):
-            return problem._replace(prepared=Factors(found, None))
+            return problem._replace(prepared=Factors(found, seen, None))
         data = rotate(problem.y, found)
         if found.basis is not None and found.scale is not None:
             signal_energy, energy = bulk_energies(found, data)
             problem = problem._replace(
                 energy=energy, signal_energy=signal_energy / mean_abs2(found.scale)
             )
-        return problem._replace(prepared=Factors(found, data))
+        return problem._replace(prepared=Factors(found, seen, data))
 
-    def _begin(self, state: State, problem: Problem, warm: bool) -> State:
-        found, data = problem.prepared
+    def _begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
+        found, seen, data = problem.prepared
         mean, var = state.x, state.x_var
         if found.scale is not None:
             mean, var = mean * found.scale, var * found.scale.square()
+        if found.scale is not None or seen is not None:
             state = state._replace(r_var=state.x_var.clone())
         uniform = floored(row_mean(var))
         var = uniform if self.variance == "uniform" else floored(var)
@@ -79,7 +86,8 @@ class VAMPLayer(Layer):
         return state._replace(memory=memory)
 
     def _iterate(self, state: State, problem: Problem) -> State:
-        memory, params, scale = state.memory, state.params, problem.prepared.spectrum.scale
+        memory, params = state.memory, state.params
+        scale, seen = problem.prepared.spectrum.scale, problem.prepared.seen
         if memory.o is None:
             tune = "noise_var" in problem.em
             linear = self._linear(memory, problem, problem.prepared.data, params["noise_var"], tune)
@@ -92,6 +100,8 @@ class VAMPLayer(Layer):
             r = blend(memory.belief.mean, r, params["step"])
         if scale is not None:
             r, r_var = r / scale, r_var / scale.square()
+        if seen is not None:
+            r, r_var = r * seen, r_var * seen + _BLIND * (1 - seen)
         if "damping" in params:
             share = 1 - memory.begun * (1 - params["damping"])
             r, r_var = blend(state.r, r, share), share * r_var + (1 - share) * state.r_var
@@ -104,6 +114,8 @@ class VAMPLayer(Layer):
         mean, var = torch.addcmul(posterior.mean, posterior.mean - r, odds), r_var
         if scale is not None:
             mean, var = mean * scale, var * scale.square()
+        if seen is not None:
+            mean, var = mean * seen, var * seen / row_mean(seen)
         var = floored(odds * (row_mean(var) if self.variance == "uniform" else var))
         motion = (4 * mean_abs2(mean - memory.belief.mean) / row_mean(var)).clamp_max(1)
         memory = memory._replace(

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ Shape = int | Sequence[int]
 
 
 def as_shape(shape: Shape) -> tuple[int, ...]:
-    sizes = tuple(map(int, shape if isinstance(shape, Sequence) else [shape]))
+    sizes = tuple(map(int, shape if isinstance(shape, Iterable) else [shape]))
     if not sizes or min(sizes) < 1:
         raise ValueError(f"shape must hold one or more positive sizes, not {shape!r}")
     return sizes
@@ -103,10 +103,10 @@ class Operator(nn.Module):
         inexact = [t for t in tensors if t.is_floating_point() or t.is_complex()]
         return (inexact or tensors)[0] if tensors else None
 
-    def needs_grad(self) -> bool:
-        """Whether gradients must reach a tensor of this operator."""
-        tensors = itertools.chain(self.parameters(), self.buffers())
-        return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    def needs_grad(self, like: Tensor) -> bool:
+        """Whether gradients must reach something in this operator, even inside a closure."""
+        zeros = self.for_each_map(like.new_zeros(1, self.n))
+        return torch.is_grad_enabled() and self.matvec(zeros).requires_grad
 
     def extra_repr(self) -> str:
         return f"{self.in_shape} -> {self.out_shape}"

@@ -9,16 +9,18 @@ from torchgamp.numerics import abs2
 from torchgamp.operators.base import Operator
 from torchgamp.operators.derived import stack_parts
 from torchgamp.operators.products import multiply
+from torchgamp.parameters import Learn
 from torchgamp.tensors import Stored, as_tensor, match_precision
 
 _BLOCK_ENTRIES = 2**19  # a block of squares that stays in cache
 
 
 class Dense(Operator):
-    """An (m, n) matrix, or (..., m, n) for one matrix per signal."""
+    """An (m, n) matrix, or (..., m, n) for one matrix per signal. It may be `Learn`."""
 
     def __init__(self, matrix: Any) -> None:
-        matrix = as_tensor(matrix, "A")
+        learn = isinstance(matrix, Learn)
+        matrix = as_tensor(matrix.start if learn else matrix, "A")
         if matrix.ndim < 2 or 0 in matrix.shape[-2:]:
             raise ValueError(
                 f"A has shape {tuple(matrix.shape)}, but must be (m, n) or (..., m, n) with at "
@@ -26,7 +28,7 @@ class Dense(Operator):
             )
         super().__init__(matrix.shape[-1:], matrix.shape[-2:-1])
         self.batch_shape, self.is_complex = tuple(matrix.shape[:-2]), matrix.is_complex()
-        self.matrix = Stored(matrix)
+        self.matrix = Stored(matrix.detach() * 1.0 if learn else matrix, learn)
 
     def forward(self, x: Tensor) -> Tensor:
         return multiply(x, match_precision(self.matrix(), x))
@@ -35,6 +37,12 @@ class Dense(Operator):
         return multiply(y, match_precision(self.matrix(), y), adjoint=True)
 
     matvec, rmatvec = forward, adjoint
+
+    def in_precision(self, like: Tensor) -> "Dense":
+        """This matrix cast once, rather than in every product."""
+        matrix = self.matrix()
+        cast = match_precision(matrix, like)
+        return self if cast.dtype == matrix.dtype else Dense(cast)
 
     def squared_norm(self, like: Tensor) -> Tensor:
         rows = torch.linalg.vector_norm(self.to_matrix(like), dim=-1)
@@ -57,7 +65,7 @@ class Dense(Operator):
     def scaled(self, factor: Tensor) -> Operator:
         return Dense(self.matrix() * factor.reshape(*self.batch_shape, 1, 1))
 
-    def needs_grad(self) -> bool:
+    def needs_grad(self, like: Tensor) -> bool:
         return torch.is_grad_enabled() and self.matrix().requires_grad
 
     def stacked(self) -> Operator:

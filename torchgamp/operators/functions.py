@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchgamp.numerics import abs2, probes
 from torchgamp.operators.base import Operator, Shape
 from torchgamp.tensors import match_precision
 
@@ -38,6 +39,20 @@ class Functions(Operator):
 
     def adjoint(self, y: Tensor) -> Tensor:
         return self._call(self.apply_adjoint, y, self.out_shape, self.in_shape)
+
+    @torch.no_grad()
+    def check_adjoint(self, like: Tensor) -> None:
+        """Raise unless ⟨x, AᴴAx⟩ is close to ‖Ax‖²; an inverse is often given by mistake."""
+        x = probes(1, self.n, like)
+        y = self.matvec(x)
+        ratio = (
+            (x * self.rmatvec(y).real).sum().double() / abs2(y.to(torch.complex128)).sum()
+        ).item()
+        if abs(ratio - 1) > 0.1:
+            raise ValueError(
+                f"the adjoint of A is off by a factor of {ratio:.3g}; it must be the conjugate "
+                "transpose, not the inverse. operators.check_operator tests it in full"
+            )
 
     def _call(self, function: Map, x: Tensor, takes: tuple, gives: tuple) -> Tensor:
         if self.is_complex:

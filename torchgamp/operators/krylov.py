@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchgamp.numerics import floored, probes, sum_abs2
 from torchgamp.operators.base import Operator
+from torchgamp.tensors import can_inspect
 
 
 def gram_quadrature(operator: Operator, measured: Tensor, steps: int) -> tuple[Tensor, Tensor]:
@@ -23,7 +24,10 @@ def gram_quadrature(operator: Operator, measured: Tensor, steps: int) -> tuple[T
         following = operator.matvec(back) - diagonal[-1] * vector - length * previous
         length = sum_abs2(following).sqrt()
         lengths.append(length)
-        if (length <= torch.finfo(length.dtype).eps ** 0.5 * diagonal[0]).all():
+        if (
+            can_inspect(length)
+            and (length <= torch.finfo(length.dtype).eps ** 0.5 * diagonal[0]).all()
+        ):
             break
         previous, vector = vector, following / floored(length)
     tridiagonal = torch.cat(diagonal, -1).diag_embed()

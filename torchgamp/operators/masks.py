@@ -59,6 +59,8 @@ class Subsample(Operator):
 
     def __init__(self, keep: Any, shape: Shape | None = None) -> None:
         keep = as_tensor(keep, "keep")
+        if keep.ndim > 1 or (keep.numel() > 2 and len(keep.unique()) <= 2 and keep.min() >= 0):
+            keep = keep != 0  # a mask stored as numbers, since indices would be distinct
         if keep.dtype == torch.bool:
             shape = keep.shape if shape is None else shape
             if keep.shape != as_shape(shape):

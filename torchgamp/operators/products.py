@@ -29,7 +29,7 @@ def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
     if matrix.ndim > 2:
         return (vectors.unsqueeze(-2) @ (matrix if transposed else matrix.mT)).squeeze(-2)
     if matrix.is_cpu and vectors.ndim == 2 and not torch.compiler.is_exporting():
-        count, (m, n) = len(vectors), matrix.shape
+        count, (m, n) = vectors.shape[0], matrix.shape
         if count > 1 and count * m * n >= _WORTH_ONEDNN and _can_use_onednn(matrix):
             return _OneDNNProduct.apply(vectors, matrix.mT if transposed else matrix)
         if count < 8 and m * n >= _WORTH_THREADS and m % 2 == 0 and matrix.is_contiguous():

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchgamp.numerics import abs2
 from torchgamp.operators.base import Operator
-from torchgamp.tensors import Stored, as_tensor, match_precision
+from torchgamp.tensors import Stored, as_tensor, match_precision, working_dtype
 
 
 class Sparse(Operator):
@@ -39,7 +39,7 @@ class Sparse(Operator):
         if matrix.ndim != 2:
             raise ValueError(f"a sparse A must be (m, n), not {tuple(matrix.shape)}")
         matrix = matrix.to_sparse_coo().coalesce()
-        return cls(matrix.indices(), matrix.values(), matrix.shape)
+        return cls(matrix.indices().clone(), matrix.values().clone(), matrix.shape)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.by_row(x, match_precision(self.values(), x))
@@ -55,7 +55,9 @@ class Sparse(Operator):
 
     def squared(self) -> Operator:
         twin = copy.copy(self)  # which shares the sorted indices
-        twin._modules = dict(self._modules) | {"values": Stored(abs2(self.values() * 1.0))}
+        twin._modules = dict(self._modules) | {
+            "values": Stored(abs2(self.values().to(working_dtype(self.values().dtype))))
+        }
         twin.is_complex = False
         return twin
 
@@ -72,7 +74,7 @@ class _Compressed(torch.nn.Module):
         targets, order = targets.sort(stable=True)
         starts = torch.searchsorted(targets, torch.arange(size + 1, device=targets.device))
         for name, value in {"order": order, "sources": sources[order], "starts": starts}.items():
-            self.register_buffer(name, value.int(), persistent=False)
+            self.register_buffer(name, value.int())
 
     def forward(self, x: Tensor, values: Tensor) -> Tensor:
         if values.is_complex():

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from torchgamp.numerics import abs2, probes, sum_abs2
+from torchgamp.numerics import abs2, floored, probes, sum_abs2
 from torchgamp.operators.base import Operator
 from torchgamp.operators.dense import Dense
 from torchgamp.operators.krylov import gram_quadrature
@@ -35,6 +35,12 @@ class Spectrum(NamedTuple):
     # `basis` is a constant, so a change in A would make the rows non-orthogonal.
     tracks_gradient: bool = False
 
+    @property
+    def typical_gain(self) -> Tensor:
+        """(·, 1) the squared mean singular value, which a few large ones barely move."""
+        total = (floored(self.gains).sqrt() * self.counts).sum(-1, keepdim=True)
+        return (total / self.counts.sum(-1, keepdim=True)).square()
+
 
 def can_decompose(operator: Operator) -> bool:
     """Whether a full decomposition is affordable."""
@@ -50,7 +56,7 @@ def spectrum(operator: Operator, like: Tensor, owner: Any = None) -> Spectrum:
     if gains is not None:
         measured = (gains > 0).to(like.dtype)
         return Spectrum(operator, gains, measured, measured)
-    if not (isinstance(operator, Dense) and can_decompose(operator)):
+    if not can_decompose(operator) or (can_inspect(like) and not isinstance(operator, Dense)):
         rows, columns = operator, operator.column_gains(like)
         scale = None if columns is None else _column_scale(columns.detach())
         if scale is not None:
@@ -64,7 +70,7 @@ def spectrum(operator: Operator, like: Tensor, owner: Any = None) -> Spectrum:
 
 def decomposed(operator: Operator, like: Tensor, owner: Any = None) -> Spectrum:
     """A `Spectrum` whose rows are a dense matrix, with the columns of A normalised."""
-    tracks_gradient = operator.needs_grad()
+    tracks_gradient = operator.needs_grad(like)
     if tracks_gradient:
         factors = _factorise(operator, like)
     else:
@@ -108,13 +114,13 @@ def _column_scale(gains: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _quadrature(operator: Operator, like: Tensor) -> tuple[Tensor, ...]:
-    measured = (_answer(operator, like) != 0).to(like.dtype)
+    measured = _reached(operator, like).to(like.dtype)
     return *gram_quadrature(operator, measured, _CG_STEPS), measured
 
 
 def _gains_if_orthogonal(operator: Dense, like: Tensor) -> Tensor | None:
     """The squared row norms, if a probe finds the rows orthogonal and the columns are even."""
-    if operator.m > operator.n or operator.needs_grad() or not can_inspect(like):
+    if operator.m > operator.n or operator.needs_grad(like) or not can_inspect(like):
         return None
     matrix = operator.to_matrix(like)
     gains = torch.linalg.vector_norm(matrix, dim=-1).square().reshape(-1, operator.m)
@@ -126,9 +132,25 @@ def _gains_if_orthogonal(operator: Dense, like: Tensor) -> Tensor | None:
     return gains if high < 4 * low else None
 
 
-def _answer(operator: Operator, like: Tensor) -> Tensor:
+@torch.no_grad()
+def seen_columns(operator: Operator, like: Tensor) -> Tensor | None:
+    """(·, n) with 0 at the empty columns of A and 1 elsewhere, or None if there are none."""
+    if not can_inspect(like):
+        return None
+    seen = _reached(operator.H, like)
+    return None if seen.all() else seen.to(like.dtype)
+
+
+def _reached(operator: Operator, like: Tensor) -> Tensor:
+    """Which rows are not empty, (batch, m)."""
+    reached = _answer(operator, like) != 0
+    # One sum in ten million cancels to zero by chance, so ask again.
+    return reached if reached.all() else reached | (_answer(operator, like, 2) != 0)
+
+
+def _answer(operator: Operator, like: Tensor, growth: int = 1) -> Tensor:
     """A times a fixed vector that no row is likely to be orthogonal to, (batch, m)."""
-    ramp = torch.linspace(0, 1, operator.n, dtype=like.dtype, device=like.device).exp()
+    ramp = torch.linspace(0, growth, operator.n, dtype=like.dtype, device=like.device).exp()
     return operator.matvec(operator.for_each_map(ramp * probes(1, operator.n, like))[0])
 
 

@@ -1,8 +1,8 @@
 """The orthonormal Fourier and cosine transforms, whole or subsampled."""
 
-import functools
 import math
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchgamp.operators.base import Operator, Shape
 from torchgamp.operators.masks import Signs, Subsample
-from torchgamp.tensors import can_inspect
+from torchgamp.tensors import constant
 
 
 class Unitary(Operator):
@@ -69,10 +69,10 @@ def subsampled_fourier(shape: Shape, keep: Any, signs: bool = False, seed: int =
 
 def _subsampled(transform: Unitary, keep: Any, signs: bool, seed: int) -> Operator:
     generator = torch.Generator().manual_seed(seed)
-    if isinstance(keep, int):
-        if not 0 < keep <= transform.n:
+    if isinstance(keep, Integral):
+        if not 0 < int(keep) <= transform.n:
             raise ValueError(f"keep must be from 1 to {transform.n}, not {keep}")
-        keep = torch.randperm(transform.n, generator=generator)[:keep].sort().values
+        keep = torch.randperm(transform.n, generator=generator)[: int(keep)].sort().values
     operator = Subsample(keep, transform.shape) @ transform
     return operator @ Signs.random(transform.shape, generator) if signs else operator
 
@@ -81,27 +81,21 @@ def _dct(x: Tensor) -> Tensor:
     """Makhoul's method: one real FFT of the same length."""
     n = x.shape[-1]
     shuffled = torch.cat([x[..., ::2], x[..., 1::2].flip(-1)], -1)
-    turned = torch.fft.rfft(shuffled) * _twiddles(x, n, 1)
+    turned = torch.fft.rfft(shuffled) * constant(_twiddles, x, n, 1)
     return torch.cat([turned.real, -turned.imag[..., 1 : (n + 1) // 2].flip(-1)], -1)
 
 
 def _inverse_dct(y: Tensor) -> Tensor:
     n, half = y.shape[-1], y.shape[-1] // 2
     imag = torch.cat([torch.zeros_like(y[..., :1]), -y[..., n - half :].flip(-1)], -1)
-    shuffled = torch.fft.irfft(torch.complex(y[..., : half + 1], imag) * _twiddles(y, n, -1), n)
+    shuffled = torch.fft.irfft(
+        torch.complex(y[..., : half + 1], imag) * constant(_twiddles, y, n, -1), n
+    )
     x = torch.empty_like(shuffled)
     x[..., ::2], x[..., 1::2] = shuffled[..., : n - half], shuffled[..., n - half :].flip(-1)
     return x
 
 
-def _twiddles(like: Tensor, n: int, power: int) -> Tensor:
-    make = _make_twiddles if can_inspect(like) else _make_twiddles.__wrapped__
-    return make(n, power, like.dtype, like.device)
-
-
-@functools.lru_cache(maxsize=16)
-def _make_twiddles(n: int, power: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    with torch.inference_mode(False):
-        k = torch.arange(n // 2 + 1, dtype=dtype, device=device)
-        size = ((1 + k.sign()) / n) ** (power / 2)
-        return torch.polar(size, k * (-power * math.pi / (2 * n)))
+def _twiddles(n: int, power: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    k = torch.arange(n // 2 + 1, dtype=dtype, device=device)
+    return torch.polar(((1 + k.sign()) / n) ** (power / 2), k * (-power * math.pi / (2 * n)))

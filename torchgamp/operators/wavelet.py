@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchgamp.operators.base import Shape
 from torchgamp.operators.transforms import Unitary
+from torchgamp.tensors import constant
 
 
 class Wavelet(Unitary):
@@ -28,7 +29,7 @@ class Wavelet(Unitary):
         if not 1 <= self.levels <= most:
             raise ValueError(f"levels must be from 1 to {most} for shape {self.shape}")
         # Plain numbers, so that no cast of the module can round them.
-        self.taps = list(zip(wavelet.rec_lo, wavelet.rec_hi, strict=True))
+        self.taps = tuple(zip(wavelet.rec_lo, wavelet.rec_hi, strict=True))
 
     def forward(self, x: Tensor) -> Tensor:
         return self._by_level(_split, x, range(self.levels))
@@ -52,12 +53,16 @@ class Wavelet(Unitary):
     def _by_level(
         self, step: Callable[[Tensor, Tensor], Tensor], x: Tensor, levels: range
     ) -> Tensor:
-        along_axis = partial(step, x.real.new_tensor(self.taps))
+        along_axis = partial(step, constant(_taps, x, self.taps))
         x = x.clone()
         for level in levels:
             corner = self._corner(level)
             x[corner] = self.along_each_axis(along_axis, x[corner].clone())
         return x
+
+
+def _taps(taps: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(taps, dtype=dtype, device=device)
 
 
 def _split(taps: Tensor, x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import probes, row_mean
+from torchgamp.numerics import probes
 from torchgamp.parameters import Params
 from torchgamp.priors.base import Posterior, Prior
 
@@ -38,7 +38,7 @@ class Denoiser(Prior):
         self, r: Tensor, r_var: Tensor, params: Params, shape: tuple[int, ...] | None = None
     ) -> Posterior:
         shape = shape or r.shape[1:]
-        sigma = row_mean(r_var).sqrt().expand(len(r), 1)
+        sigma = r_var.median(-1, keepdim=True).values.sqrt().expand(r.shape[0], 1)
         signs = probes(2, r.shape[-1], sigma)
         probe = torch.complex(*signs) * 0.5**0.5 if r.is_complex() else signs[0]
         # Small beside the noise, yet large beside rounding.

@@ -17,12 +17,15 @@ _LOUD_NOISE = 0.04  # as a share of y's energy
 _MARGIN = 1.2  # a search finds flukes a little rarer than one in all supports
 
 
-def audit(outcome: Outcome, layer: Layer, problem: Problem) -> None:
-    """Raise `x_var`, and withdraw "converged", where the posterior claims more than it knows."""
+def audit(outcome: Outcome, layer: Layer, problem: Problem, m: int) -> None:
+    """Raise `x_var`, and withdraw "converged", where the posterior claims more than it knows.
+
+    `m` counts the rows of A that carry information.
+    """
     estimate = outcome.estimate
     if not isinstance(layer.channel, AWGN) or estimate.params["noise_var"].shape[-1] > 1:
         return
-    m, n = problem.operator.m, problem.operator.n
+    n = problem.operator.n
     noise = estimate.params["noise_var"] / problem.energy
     share = _host(noise)
     doubt = np.zeros(len(estimate.x))  # the least error to admit, as a share of x's energy
@@ -30,7 +33,7 @@ def audit(outcome: Outcome, layer: Layer, problem: Problem) -> None:
     if "noise_var" not in problem.em:
         # A noise level that was given too low gets fitted with entries that are not there.
         residual = sum_abs2(problem.y - problem.operator.matvec(estimate.x))
-        left = _host(residual / (m * problem.energy))
+        left = _host(residual / (problem.operator.m * problem.energy))
         doubt = np.where(left > 4 * (share + outcome.nmse), left, doubt)
     elif m < n and "tau" in problem.em:
         # Loud noise cannot be told from many small entries of x.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchgamp.framing import Posed
-from torchgamp.layers import LAYERS, Layer, State
+from torchgamp.layers import LAYERS, Guess, Layer, Problem, State
 from torchgamp.priors.spike_slab import activity
 from torchgamp.result import Estimate, Result, Status
 from torchgamp.solver.audit import admit_disagreement, audit
@@ -17,7 +17,7 @@ from torchgamp.solver.iterate import Outcome, iterate
 from torchgamp.solver.observers import Watcher
 from torchgamp.solver.plan import Attempt
 from torchgamp.solver.stopping import Referee
-from torchgamp.solver.warm import Guess, shaken
+from torchgamp.solver.warm import shaken
 from torchgamp.tensors import map_tensors, select_signals
 
 _PATIENCE = 30
@@ -62,8 +62,11 @@ class Ladder:
                 continue
             positions = np.flatnonzero(chosen | self.posed.problem.em.couples_signals)
             new = self._run(attempt, positions, limits)
+            self.guess = None  # a start that may have misled this run must not mislead the next
             self._merge(positions, new, attempt.algorithm)
             settled = (new.status == Status.CONVERGED) & (new.nmse <= attempt.accepts_nmse)
+            if attempt.accepts_density < 1:
+                settled &= new.estimate.support.mean(-1).numpy(force=True) < attempt.accepts_density
             if attempt.supervised and not attempt.softened and (new.nmse > _POOR_FIT).any():
                 settled &= ~((new.nmse > _POOR_FIT) & self._is_clipped(new))
             self.unsettled[positions] = ~settled if limits.tol else new.status == Status.DIVERGED
@@ -125,7 +128,7 @@ class Ladder:
             other = iterate(step, state, prepared, _SECOND_OPINION_ITERATIONS, referee, observe)
             admit_disagreement(outcome, other, doubted)
         if attempt.supervised:
-            audit(outcome, layer, problem)
+            audit(outcome, layer, problem, _useful_rows(prepared))
         return outcome
 
     def _reweights(self) -> bool:
@@ -148,3 +151,12 @@ class Ladder:
         old.nmse[positions[better]] = new.nmse[better]
         old.iterations[positions] += new.iterations
         self.names[positions[better]] = algorithm
+
+
+def _useful_rows(prepared: Problem) -> int:
+    """m, less the empty and repeated rows that VAMP has found."""
+    found = getattr(prepared.prepared, "spectrum", None)
+    if found is None:
+        return prepared.operator.m
+    rank = (found.counts * (found.gains > 1e-9 * found.typical_gain)).sum(-1).min().item()
+    return round(rank if rank < prepared.operator.n else found.measured.sum(-1).min().item())

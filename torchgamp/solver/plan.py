@@ -8,7 +8,7 @@ import numpy as np
 from torchgamp.layers import Problem, Variance
 from torchgamp.operators import Dense, Sparse
 from torchgamp.operators.spectrum import can_decompose, spectrum
-from torchgamp.solver.facts import is_coherent, looks_iid, spread
+from torchgamp.solver.facts import has_even_columns, is_coherent, looks_random
 
 _SMALL = 2**14  # entries of an A so far from the large-system limit that a poor fit may be luck
 # Limits on k²·n, the work of one VAMP iteration with per-entry variances.
@@ -23,6 +23,7 @@ class Attempt(NamedTuple):
     damping: float | None = None
     eligible: np.ndarray = np.ones(1, dtype=bool)  # for each signal, or for all
     accepts_nmse: float = np.inf  # a converged run that expects a larger error is not final
+    accepts_density: float = 1  # nor is one with a larger share of non-zeros
     only_above_nmse: float = 0  # signals whose best estimate is better than this skip the run
     softened: bool = False  # no entry is taken to be certainly non-zero
     second_opinion: np.ndarray = np.zeros(1, dtype=bool)  # which signals get one
@@ -34,13 +35,17 @@ def attempts(problem: Problem, variance: Variance, owner: Any) -> Iterator[Attem
     operator, like = problem.operator, problem.energy
     small = operator.m * operator.n <= _SMALL
     good_fit = 1e-2 if small else np.inf
-    iid = looks_iid(operator, like)
-    yield Attempt("gamp", variance, 0.95, iid, good_fit)
-    yield Attempt("gamp", variance, 0.8, iid, good_fit, softened=True)
+    iid = looks_random(problem, widest=1.2)
+    iid = iid & has_even_columns(problem) if iid.any() else iid
+    # On a dense x and a nearly square A, GAMP crawls where VAMP is exact at once.
+    density = 0.7 if 0.9 <= operator.m / operator.n < 1.5 and can_decompose(operator) else 1
+    gamp = Attempt("gamp", variance, eligible=iid, accepts_nmse=good_fit, accepts_density=density)
+    yield gamp._replace(damping=0.95)
+    yield gamp._replace(damping=0.8, softened=True)
 
     if isinstance(operator, Dense | Sparse) and not can_decompose(operator):
         # Per-entry variances cope with uneven columns far more cheaply than conjugate gradients.
-        yield Attempt("gamp", "entry", 0.7, spread(operator, like) < 1.5)
+        yield Attempt("gamp", "entry", 0.7, looks_random(problem, widest=1.5))
 
     work = min(operator.m, operator.n) ** 2 * operator.n if can_decompose(operator) else np.inf
     coherent = is_coherent(spectrum(operator, like, owner), like)

@@ -11,7 +11,7 @@ import torch
 from torchgamp.channels import Channel
 from torchgamp.framing import pose
 from torchgamp.layers import LAYERS, Variance
-from torchgamp.operators import as_operator
+from torchgamp.operators import Dense, as_operator
 from torchgamp.priors import Prior
 from torchgamp.result import ConvergenceWarning, Result, Status
 from torchgamp.solver.ladder import Ladder, Limits
@@ -61,16 +61,19 @@ def solve(
     layer = first(prior, channel, variance=variance, damping=damping)
     operator = as_operator(A, y)
     given = (y, start, *(params or {}).values())
-    tensors = itertools.chain(given, layer.parameters(), layer.buffers())
-    needs_grad = operator.needs_grad() or (
-        torch.is_grad_enabled() and any(getattr(t, "requires_grad", False) for t in tensors)
+    # Inference mode is faster, but only safe if no code of the user's can hide a gradient.
+    is_plain = isinstance(operator, Dense) and layer.prior.scalable and layer.channel.scalable
+    tensors = itertools.chain(
+        given, layer.parameters(), layer.buffers(), operator.parameters(), operator.buffers()
+    )
+    may_need_grad = torch.is_grad_enabled() and (
+        not is_plain or any(getattr(t, "requires_grad", False) for t in tensors)
     )
 
     owner = operator if isinstance(A, list | tuple) else A
     watcher = Watcher(history, progress)
-    with torch.inference_mode(not needs_grad):
-        starts = start.params if isinstance(start, Result) else None
-        posed = pose(layer, y, operator, real, params, starts)
+    with torch.inference_mode(not may_need_grad):
+        posed = pose(layer, y, operator, real, params)
         with without_autocast(posed.problem.y):
             guess = None if start is None else warm_guess(start, layer, posed)
             plan: Iterable[Attempt] = [Attempt(algorithm, variance, supervised=False)]

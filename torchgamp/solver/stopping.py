@@ -14,7 +14,6 @@ _PLATEAU_TIGHTENING = 5e-3
 # On an ill-conditioned A the last decibel comes in steps that are far smaller than the error.
 _SLOW_MODE_TIGHTENING = 0.04
 _STALL = 12  # iterations without a new best, after which small steps are only jitter
-_BRISK = 0.3  # a pace from which convergence is more than one check away
 _BLOW_UP = 1e4
 _UNSEEN = 1e10  # an r_var this much above the least belongs to an empty column
 
@@ -42,24 +41,24 @@ class Referee:
         self.rounding = max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
         self.every = 2 if x.is_cpu else 4  # on a GPU, each check also waits for the device
         self.next_check = 1
-        # Rows: the least error, its iteration, the last pace, the next check, the first error.
-        self.records = np.zeros((5, len(x)))
+        # Rows: the least error, its iteration, the last pace and the first error.
+        self.records = np.zeros((4, len(x)))
         self.records[0] = np.inf
 
     def drop(self, done: np.ndarray) -> None:
         self.records = self.records[:, ~done]
 
     def judge(self, iteration: int, state: State, previous_x: Tensor) -> Verdict:
-        least, least_at, earlier_pace, due_at, scale = self.records
+        least, least_at, earlier_pace, scale = self.records
         sums = _sums(state, previous_x)
         if self.joint:
             sums[:] = sums.sum(1, keepdims=True)
         step, variance, energy = sums
         error = variance + step  # an estimate that still moves cannot be trusted further
         nmse = error / (energy + 1e-300)
-        soon = (iteration // self.every + 1) * self.every
+        self.next_check = iteration + max(self.every, 3 * (iteration < 10))  # few stop this early
         if not self.tol:  # every iteration was asked for, so the latest finite one is the answer
-            finite, self.next_check = np.isfinite(error + energy), soon + self.every
+            finite = np.isfinite(error + energy)
             return Verdict(finite, np.zeros_like(finite), ~finite, nmse)
         if iteration == 1:
             scale[:] = error + energy
@@ -67,18 +66,16 @@ class Referee:
         # The pace is the step as a share of the error that remains. Near a phase transition a
         # run crawls for a long time before it finds the signal. So unless the fit is good and
         # the steps are dying away, or lead nowhere, the tolerance is far tighter.
-        pace, waited, due = step / (variance + 1e-300), iteration - least_at, due_at <= iteration
+        pace, waited = step / (variance + 1e-300), iteration - least_at
         slack = np.where(waited > _STALL, 2.5, self.landing * (pace < 0.5 * earlier_pace))
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
         diverged = ~(error < _BLOW_UP * scale)
-        converged = (step <= self.tol * slack * variance + self.rounding * energy) & due & ~diverged
+        converged = (step <= self.tol * slack * variance + self.rounding * energy) & ~diverged
         better = converged | (error < least)
         diverged |= (waited >= self.patience) & ~better
 
         least[better], least_at[better] = error[better], iteration
-        earlier_pace[due] = pace[due]
-        due_at[due] = soon + self.every * (pace[due] > _BRISK)
-        self.next_check = due_at.min()
+        earlier_pace[:] = pace
         return Verdict(better, converged, diverged, nmse)
 
 

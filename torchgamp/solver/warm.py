@@ -1,42 +1,46 @@
 """Starting from an earlier estimate."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchgamp.framing import Posed
-from torchgamp.layers import Layer
-from torchgamp.numerics import floored, mean_abs2, probes, sum_abs2
+from torchgamp.framing.frame import Reading
+from torchgamp.layers import Guess, Layer
+from torchgamp.numerics import floored, mean_abs2, probes, row_mean
 from torchgamp.parameters import Domain, Role
 from torchgamp.result import Result
 
 _X, _X_VAR = Role("start", Domain.ANY, power=1), Role("start", Domain.NON_NEGATIVE, power=2)
-
-
-class Guess(NamedTuple):
-    x: Tensor  # (batch or 1, n)
-    x_var: Tensor
+_MAX_MISFIT = 0.3  # the share of y's energy that a useful start may leave unexplained
 
 
 def warm_guess(start: Any, layer: Layer, posed: Posed) -> Guess:
     """`start`, a `Result` or an estimate of x, in the layer's shapes and units."""
     problem, frame = posed.problem, posed.frame
     is_result = isinstance(start, Result)
-    x = frame.inward(_X, _X.domain.checked(start.x if is_result else start, "start"))
+    x = frame.inward(_X, _X.domain.checked(start.x if is_result else start, "start"), "entry")
     x = x.to(problem.y.dtype).expand(len(problem.y), problem.operator.n)
-    # y may have changed since, and a variance too small for the residual would throw x away.
     v = problem.energy
-    params = layer.channel.start(posed.params, v)
-    q, _ = layer.channel(problem.y, problem.operator.matvec(x), v, params)
-    shown = floored(sum_abs2(q * v) / problem.squared_norm)
-    if not is_result:
-        return Guess(x, shown)
-    x_var = frame.inward(_X_VAR, start.x_var)
-    return Guess(x, torch.where(shown > 100 * x_var.mean(-1, keepdim=True), shown, x_var))
+    q, _ = layer.channel(
+        problem.y, problem.operator.matvec(x), v, layer.channel.start(posed.params, v)
+    )
+    misfit = mean_abs2(q) * v
+    # y may have changed since, and a variance too small for the residual would throw x away.
+    x_var, params = floored(misfit * problem.signal_energy), {}
+    if is_result:
+        earlier = frame.inward(_X_VAR, start.x_var, "entry")
+        x_var = torch.where(x_var > 100 * row_mean(earlier), x_var, earlier)
+        for name in problem.em.pools.keys() & start.params.keys():
+            value = start.params[name]
+            reading: Reading = "signal" if value.ndim == start.status.ndim else "entry"
+            value = frame.inward(frame.roles[name], value, reading)
+            params[name] = value if problem.em.is_pooled(name) else row_mean(value)
+    return Guess(x, x_var, params, misfit < _MAX_MISFIT)
 
 
 def shaken(x: Tensor) -> Guess:
     """A start as far from x as x is from zero, which still remembers x."""
     energy = floored(mean_abs2(x))
-    return Guess(x + energy.sqrt() * probes(1, x.shape[-1], energy), energy)
+    return Guess(x + energy.sqrt() * probes(1, x.shape[-1], energy), energy, {}, energy > 0)

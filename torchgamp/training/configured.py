@@ -85,7 +85,9 @@ class ConfiguredModule(UnrolledModule):
 
         net = Unrolled(
             A,
-            BernoulliGauss(given(tau), given(mean), given(var), given(weights)),
+            BernoulliGauss(
+                given(tau), given(mean), given(var), None if weights == 1 else given(weights)
+            ),
             AWGN(given(noise_var, operator.out_shape)),
             layers,
             algorithm,

@@ -114,7 +114,7 @@ def evaluate(net: Unrolled, batches: Iterable[Any]) -> Tensor:
 
     Without true signals, it is one value: the error on measurements hidden from the network.
     """
-    device, errors, sizes = next(net.parameters()).device, [], []
+    device, errors, sizes = net.device, [], []
     for given in batches:
         batch = {key: value.to(device) for key, value in _as_dict(given).items()}
         known = "x" in batch
@@ -142,7 +142,7 @@ def _errors(net: Unrolled, batch: Batch, every_layer: bool, depth: int | None) -
 def _split_error(net: Unrolled, batch: Batch, depth: int | None, seed: int) -> Tensor:
     """The NMSE on some measurements, of an estimate made from the others, (1,)."""
     A = Dense(batch["A"]) if "A" in batch else net.A
-    if A is None or net.encoder is not None or not net.channel.scalable:
+    if A is None or net.encoder is not None or not net.channel.additive:
         raise ValueError("loss='split' needs A, a channel with additive noise and no encoder")
     y = batch["y"].flatten(1)
     order = torch.randperm(A.m, generator=generator_for(seed)).to(y.device)
@@ -154,6 +154,11 @@ def _split_error(net: Unrolled, batch: Batch, depth: int | None, seed: int) -> T
 
 
 def _relative(estimate: Tensor, truth: Tensor) -> Tensor:
+    if estimate.shape != truth.shape:
+        raise ValueError(
+            f"x has shape {tuple(truth.shape)}, but the network returns {tuple(estimate.shape)}; "
+            "reshape the signals in the data"
+        )
     energy = abs2(truth).sum()
     return abs2(estimate - truth).sum() / torch.where(energy > 0, energy, 1)
 

@@ -23,7 +23,7 @@ def plot_layers(curves: Mapping[str, Tensor], path: str | os.PathLike[str]) -> N
 def learned_probabilities(net: Unrolled, y: Tensor) -> Tensor:
     """min(1, τ·w) in the last layer, flattened and averaged over the batch y."""
     with torch.no_grad():
-        _, (state,) = net.run(y.to(next(net.parameters()).device))
+        _, (state,) = net.run(y.to(net.device))
     return activity(state.params).expand_as(state.x_var).mean(0).cpu()
 
 
