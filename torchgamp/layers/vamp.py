@@ -121,7 +121,10 @@ class VAMPLayer(Layer):
         memory = memory._replace(
             belief=Belief(mean, var, motion), begun=torch.ones_like(memory.begun)
         )
-        return State(posterior.mean, posterior.var, posterior.support, r, r_var, params, memory)
+        x = posterior.mean
+        if seen is not None and "mean" in problem.em:  # an estimated mean is mostly sampling error
+            x = x * seen
+        return State(x, posterior.var, posterior.support, r, r_var, params, memory)
 
     def _linear(
         self, memory: VAMPMemory, problem: Problem, data: Rotated, noise: Tensor, tune: bool

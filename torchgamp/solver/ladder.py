@@ -124,7 +124,7 @@ class Ladder:
         doubted = np.broadcast_to(attempt.second_opinion, self.unsettled.shape)[positions]
         if doubted.any() and limits.tol:
             state = layer.start(prepared, params, shaken(outcome.estimate.x))
-            referee = Referee(state.x, limits.tol, patience, problem.em.couples_signals, uneven)
+            referee = Referee(state.x, limits.tol, patience, problem.em.couples_signals, False)
             other = iterate(step, state, prepared, _SECOND_OPINION_ITERATIONS, referee, observe)
             admit_disagreement(outcome, other, doubted)
         if attempt.supervised:
