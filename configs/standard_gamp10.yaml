@@ -1,6 +1,7 @@
 # The standard benchmark of unrolled networks, from a wrong prior: tau is 0.1 and var is 1.
 model:
   algorithm: gamp
+  variance: entry
   layers: 10
   tau: {learn: 0.3, per_layer: true}
   var: {learn: 0.3, per_layer: true}

@@ -1,6 +1,7 @@
 # Structured sparsity: the weights are learned from a flat start.
 model:
   algorithm: gamp
+  variance: entry
   layers: 10
   tau: 1.0
   weights: {learn: 0.25, per_entry: true}

@@ -41,7 +41,7 @@ def peer_error(solver: Callable[[Synthetic], np.ndarray], p: Synthetic) -> float
         return np.inf
 
 
-def main(seeds: int = 40, first_seed: int = 1000) -> None:
+def main(seeds: int = 40, first_seed: int = 2000) -> None:
     """Print the median NMSE in dB of each case, and count the confidently wrong runs."""
     warnings.simplefilter("ignore")
     header("Case", "Oracle", "torchgamp", "Expected", "OMP", "magni", "Converged", "Ran")

@@ -25,7 +25,7 @@ def measured(solver: str, delta: float, profile: Profile, seed: int) -> str:
     return f"{sum(rhos) / 3:.3f}"
 
 
-def main(seed: int = 100) -> None:
+def main(seed: int = 200) -> None:
     header("δ", *map(str, DELTAS))
     row("ℓ1 theory", *(f"{l1_minimax(delta)[0]:.3f}" for delta in DELTAS))
     for name, solver in SOLVERS.items():

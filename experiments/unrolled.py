@@ -20,7 +20,7 @@ from torchgamp.training import ImagePatches, SyntheticData, UnrolledModule, eval
 CONFIGS = sorted(path for path in Path("configs").glob("*.yaml") if "figure" not in path.name)
 
 
-def configs(seed: int = 1, only: str = "") -> None:
+def configs(seed: int = 3, only: str = "") -> None:
     """Train each config whose name contains `only`, on the data of `seed`."""
     header("Config", "Untrained", "Trained", "Linear", "Correlation", "Seconds")
     for config in (path for path in CONFIGS if only in path.stem):
@@ -44,7 +44,7 @@ def configs(seed: int = 1, only: str = "") -> None:
         row(config.stem, *found, round(time.perf_counter() - start))
 
 
-def patches(seed: int = 1) -> None:
+def patches(seed: int = 3) -> None:
     """SPGL1 on the test patches, and what turns an NMSE into a PSNR."""
     arguments = yaml.safe_load(Path("configs/patches.yaml").read_text())["data"]["init_args"]
     data = ImagePatches(**arguments, seed=seed)
@@ -54,7 +54,7 @@ def patches(seed: int = 1) -> None:
     print(f"PSNR = {-10 * x.square().mean().log10():.2f} dB − NMSE")
 
 
-def against_deepinv(seed: int = 1, seconds: float = 180) -> None:
+def against_deepinv(seed: int = 3, seconds: float = 180) -> None:
     """deepinv's unfolded proximal gradient on the structured benchmark, and ours in a tenth."""
     from pytorch_lightning import Trainer
 

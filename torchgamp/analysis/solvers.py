@@ -20,7 +20,7 @@ def _gamp(y: Tensor, A: Tensor, prior: BernoulliGauss) -> Tensor:
 
 def amp(y: Tensor, A: Tensor, weights: Tensor, k: Tensor) -> Tensor:
     """DMM AMP"""
-    return solve(y, A, algorithm="amp", damping=0.95, tol=1e-4, real=True).x
+    return solve(y, A, algorithm="amp", damping=0.9, tol=1e-4, real=True).x
 
 
 def unweighted(y: Tensor, A: Tensor, weights: Tensor, k: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def unweighted(y: Tensor, A: Tensor, weights: Tensor, k: Tensor) -> Tensor:
 def genie(y: Tensor, A: Tensor, weights: Tensor, k: Tensor) -> Tensor:
     """Weighted, genie"""
     prior = BernoulliGauss((k / weights.sum()).clamp(max=1), 0.0, 1.0, weights)
-    return solve(y, A, prior, AWGN(0.0), algorithm="gamp", real=True).x
+    return solve(y, A, prior, AWGN(0.0), algorithm="gamp", damping=0.9, real=True).x
 
 
 def weighted(y: Tensor, A: Tensor, weights: Tensor, k: Tensor) -> Tensor:

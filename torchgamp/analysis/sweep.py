@@ -54,6 +54,9 @@ class Grid:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is None and name != "rho_min":
+                raise ValueError(f"{name} is empty; give it a value, or leave it out")
         self.deltas = [float(delta) for delta in self.deltas]
         if not isinstance(self.weights, str):
             self.weights = [float(weight) for weight in self.weights]

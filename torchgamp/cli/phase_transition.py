@@ -31,7 +31,7 @@ def run(
         accelerator: cpu or cuda.
         devices: how many processes or GPUs share the work; torchrun sets it.
     """
-    check_output(out, "--out", (".json",))
+    check_output(out or "nothing", "--out", (".json",))
     if figure is None:
         figure = os.path.splitext(out)[0] + ".png"
         if os.path.exists(figure) and not os.path.exists(out):

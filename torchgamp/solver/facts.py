@@ -18,10 +18,11 @@ _ALIKE = 0.35  # a correlation between columns that matters, unless chance expla
 
 
 @torch.no_grad()
-def looks_random(problem: Problem, widest: float) -> np.ndarray:
+def looks_random(problem: Problem, widest: float = 1.2, alike: float = _ALIKE) -> np.ndarray:
     """Whether two products with A look as they would for independent zero-mean entries.
 
-    The spread of AAᴴ's eigenvalues may be up to `widest` times theirs.
+    The spread of AAᴴ's eigenvalues may be up to `widest` times theirs, and a column's
+    correlation with another up to `alike`.
     """
     operator, like = problem.operator, problem.energy
     m, n, inner = operator.m, operator.n, getattr(operator, "inner", operator)
@@ -42,7 +43,7 @@ def looks_random(problem: Problem, widest: float) -> np.ndarray:
     return (
         (spread < widest * (1 + m / n))
         & (spread > 1 + 0.5 * m / n)
-        & (likeness < max(_ALIKE, 1.6 * math.sqrt(2 * math.log(n) / m)))
+        & (likeness < max(alike, 1.6 * math.sqrt(2 * math.log(n) / m)))
         & ((there[1:] == 0).all(0).mean(-1) < 0.02)  # empty rows
     )
 

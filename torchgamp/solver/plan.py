@@ -35,7 +35,7 @@ def attempts(problem: Problem, variance: Variance, owner: Any) -> Iterator[Attem
     operator, like = problem.operator, problem.energy
     small = operator.m * operator.n <= _SMALL
     good_fit = 1e-2 if small else np.inf
-    iid = looks_random(problem, widest=1.2)
+    iid = looks_random(problem)
     iid = iid & has_even_columns(problem) if iid.any() else iid
     # On a dense x and a nearly square A, GAMP crawls where VAMP is exact at once.
     density = 0.7 if 0.9 <= operator.m / operator.n < 1.5 and can_decompose(operator) else 1
@@ -45,7 +45,13 @@ def attempts(problem: Problem, variance: Variance, owner: Any) -> Iterator[Attem
 
     if isinstance(operator, Dense | Sparse) and not can_decompose(operator):
         # Per-entry variances cope with uneven columns far more cheaply than conjugate gradients.
-        yield Attempt("gamp", "entry", 0.7, looks_random(problem, widest=1.5))
+        # Sparse columns overlap by chance far more than dense ones.
+        suits = (
+            looks_random(problem, 1.5, 0.7)
+            if isinstance(operator, Sparse)
+            else looks_random(problem, 1.5)
+        )
+        yield Attempt("gamp", "entry", 0.7, suits)
 
     work = min(operator.m, operator.n) ** 2 * operator.n if can_decompose(operator) else np.inf
     coherent = is_coherent(spectrum(operator, like, owner), like)

@@ -1,18 +1,18 @@
 """`solve`: the options, and what the user is told."""
 
-import itertools
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
-from torchgamp.channels import Channel
+from torchgamp.channels import Channel, Likelihood
 from torchgamp.framing import pose
 from torchgamp.layers import LAYERS, Variance
-from torchgamp.operators import Dense, as_operator
-from torchgamp.priors import Prior
+from torchgamp.operators import Functions, as_operator
+from torchgamp.priors import Denoiser, Prior
 from torchgamp.result import ConvergenceWarning, Result, Status
 from torchgamp.solver.ladder import Ladder, Limits
 from torchgamp.solver.observers import Watcher
@@ -60,15 +60,7 @@ def solve(
     first = LAYERS["gamp" if algorithm == "auto" else algorithm]
     layer = first(prior, channel, variance=variance, damping=damping)
     operator = as_operator(A, y)
-    given = (y, start, *(params or {}).values())
-    # Inference mode is faster, but only safe if no code of the user's can hide a gradient.
-    is_plain = isinstance(operator, Dense) and layer.prior.scalable and layer.channel.scalable
-    tensors = itertools.chain(
-        given, layer.parameters(), layer.buffers(), operator.parameters(), operator.buffers()
-    )
-    may_need_grad = torch.is_grad_enabled() and (
-        not is_plain or any(getattr(t, "requires_grad", False) for t in tensors)
-    )
+    may_need_grad = _may_need_grad([layer, operator], [y, start, *(params or {}).values()])
 
     owner = operator if isinstance(A, list | tuple) else A
     watcher = Watcher(history, progress)
@@ -83,6 +75,18 @@ def solve(
             ladder.climb(plan, Limits(max_iter, tol, compile))
     _warn_of_failures(ladder.outcome.status, algorithm, tol)
     return ladder.result()
+
+
+def _may_need_grad(modules: list[nn.Module], inputs: list[Any]) -> bool:
+    """False only if no gradient can be wanted, which allows the faster inference mode."""
+    if not torch.is_grad_enabled():
+        return False
+    for module in (part for whole in modules for part in whole.modules()):
+        is_ours = type(module).__module__.startswith("torchgamp.")
+        if not is_ours or isinstance(module, Functions | Denoiser | Likelihood):
+            return True  # the user's code may close over anything
+        inputs += [*module._parameters.values(), *module._buffers.values()]
+    return any(getattr(value, "requires_grad", False) for value in inputs)
 
 
 def _check_options(algorithm: str, max_iter: int, tol: float) -> None:
