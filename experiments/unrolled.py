@@ -61,7 +61,7 @@ def against_deepinv(seed: int = 3, seconds: float = 180) -> None:
     deepinv, data = import_deepinv(), SyntheticData(density=0.25, profile="paper", seed=seed)
     physics = deepinv.physics.LinearPhysics(lambda x: x @ data.A.T, lambda y: y @ data.A)
     # A threshold for each entry and layer, so that it too can learn the structure.
-    settings = {"stepsize": [0.2] * 10, "lambda": [torch.full((500,), 0.3) for _ in range(10)]}
+    settings = {"stepsize": [0.2] * 10, "lambda": [torch.full((1, 500), 0.3) for _ in range(10)]}
     theirs = deepinv.unfolded.unfolded_builder(
         "PGD",
         params_algo=settings,
@@ -70,6 +70,7 @@ def against_deepinv(seed: int = 3, seconds: float = 180) -> None:
         prior=deepinv.optim.L1Prior(),
         max_iter=10,
     )
+    theirs.has_cost = theirs.fixed_point.iterator.has_cost = False  # it takes scalar weights only
     optimizer, start = torch.optim.Adam(theirs.parameters(), 3e-3), time.perf_counter()
     batches = data.train_dataloader()
     while time.perf_counter() - start < seconds:

@@ -67,7 +67,7 @@ class Referee:
         # run crawls for a long time before it finds the signal. So unless the fit is good and
         # the steps are dying away, or lead nowhere, the tolerance is far tighter.
         pace, waited = step / (variance + 1e-300), iteration - least_at
-        slack = np.where(waited > _STALL, 2.5, self.landing * (pace < 0.5 * earlier_pace))
+        slack = np.where(waited > _STALL, 10.0, self.landing * (pace < 0.5 * earlier_pace))
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
         diverged = ~(error < _BLOW_UP * scale)
         converged = (step <= self.tol * slack * variance + self.rounding * energy) & ~diverged
