@@ -50,7 +50,7 @@ def spgl1(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return synthesis(peers.basis_pursuit(image[mask], A))
 
 
-def main(extra: str | None = None, seed: int = 1000) -> None:
+def main(extra: str | None = None, seed: int = 2000) -> None:
     """Print PSNR in dB. `extra` is a .npy image of your own, in [0, 1]."""
     images = {name: sample(name) for name in BUNDLED.split()}
     images |= {} if extra is None else {"extra": np.load(extra).astype(float)}

@@ -15,11 +15,11 @@ from torchgamp.priors import GaussianMixture, Prior, SpikeSlab
 from torchgamp.result import ConvergenceWarning
 from torchgamp.solver import solve
 
-_BANDS_PER_OCTAVE, _ORIENTATIONS = 3, 4
+_BANDS_PER_OCTAVE, _ORIENTATIONS = 4, 4
 _COMPONENTS = ((0.9, 0.7), (0.1, 4.0))  # share and relative variance at the start
-_EXPONENT = 2.3  # with which the starting variances fall with frequency
+_EXPONENT = 2.6  # with which the starting variances fall with frequency
 # A fixed count: the error settles long before the lowest frequencies stop ringing.
-_ITERATIONS, _DAMPING = 30, 0.65
+_ITERATIONS, _DAMPING = 40, 0.6
 
 
 def is_scattered(measured: Tensor) -> bool:

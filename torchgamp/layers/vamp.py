@@ -117,7 +117,9 @@ class VAMPLayer(Layer):
         if seen is not None:
             mean, var = mean * seen, var * seen / row_mean(seen)
         var = floored(odds * (row_mean(var) if self.variance == "uniform" else var))
-        motion = (4 * mean_abs2(mean - memory.belief.mean) / row_mean(var)).clamp_max(1)
+        motion = memory.belief.motion
+        if not problem.em.shapes:  # pooled estimates keep drifting, and need the fit throughout
+            motion = (4 * mean_abs2(mean - memory.belief.mean) / row_mean(var)).clamp_max(1)
         memory = memory._replace(
             belief=Belief(mean, var, motion), begun=torch.ones_like(memory.begun)
         )

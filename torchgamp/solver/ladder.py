@@ -22,6 +22,7 @@ from torchgamp.tensors import map_tensors, select_signals
 
 _PATIENCE = 30
 _SECOND_OPINION_ITERATIONS = 100
+_LABOURED = 120  # iterations
 _POOR_FIT = 0.02  # expected NMSE
 # Re-weighting makes entries certain to be non-zero, and each wrong one costs a measurement.
 _CEILING = 0.85
@@ -122,6 +123,9 @@ class Ladder:
         step = partial(compiled_step, layer) if limits.compile else layer
         outcome = iterate(step, state, prepared, limits.max_iter, referee, observe)
         doubted = np.broadcast_to(attempt.second_opinion, self.unsettled.shape)[positions]
+        if attempt.supervised and uneven:  # a hard-won answer may be one of several
+            laboured = self.outcome.iterations[positions] + outcome.iterations > _LABOURED
+            doubted = doubted | (laboured & (outcome.nmse < _POOR_FIT))
         if doubted.any() and limits.tol:
             state = layer.start(prepared, params, shaken(outcome.estimate.x))
             referee = Referee(state.x, limits.tol, patience, problem.em.couples_signals, False)
