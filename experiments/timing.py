@@ -68,5 +68,9 @@ def operator_share(call: Call) -> float:
         for kind in (Operator, Dense):
             for name in ("matvec", "rmatvec"):
                 stack.enter_context(mock.patch.object(kind, name, timed(getattr(kind, name))))
-        total = seconds(call)
-    return spent / total
+        shares = []
+        for _ in range(3):
+            spent = 0.0
+            total = seconds(call)
+            shares.append(spent / total)
+    return statistics.median(shares)
