@@ -66,6 +66,11 @@ def match_precision(x: Tensor, like: Tensor) -> Tensor:
     return x.to(like.device, working_dtype(real, torch.complex64) if x.is_complex() else real)
 
 
+def on_each_part(real_map: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Apply a real linear map, which takes any leading dimensions, to a complex x in one call."""
+    return torch.complex(*real_map(torch.stack([x.real, x.imag])))
+
+
 def constant(make: Callable[..., Tensor], like: Tensor, *arguments: Any) -> Tensor:
     """`make(*arguments, real dtype, device)`, kept so that a layer need not rebuild or copy it."""
     arguments = (*arguments, real_dtype(like.dtype), like.device)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchgamp.numerics import abs2, probes
 from torchgamp.operators.base import Operator, Shape
-from torchgamp.tensors import match_precision
+from torchgamp.tensors import match_precision, on_each_part
 
 Map = Callable[[Tensor], Tensor]
 
@@ -58,8 +58,7 @@ class Functions(Operator):
         if self.is_complex:
             x = x.to(torch.promote_types(x.dtype, torch.complex64))
         elif x.is_complex():
-            parts = torch.stack([x.real, x.imag])
-            return torch.complex(*self._call(function, parts, takes, gives))
+            return on_each_part(lambda parts: self._call(function, parts, takes, gives), x)
         batch = x.reshape(-1, *takes)
         out = function(batch)
         if out.shape != (len(batch), *gives) or out.is_complex() > self.is_complex:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgamp.tensors import on_each_part
+
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _WORTH_THREADS = 2**17  # matrix entries
 _WORTH_ONEDNN = 2**24  # multiplications; it builds a kernel for each new shape
@@ -21,7 +23,7 @@ def multiply(vectors: Tensor, matrix: Tensor, adjoint: bool = False) -> Tensor:
         if adjoint:  # conjugating the vectors twice spares a copy of the matrix
             return _product(vectors.conj(), matrix, True).conj().resolve_conj()
     elif vectors.is_complex():
-        return torch.complex(*multiply(torch.stack([vectors.real, vectors.imag]), matrix, adjoint))
+        return on_each_part(lambda parts: multiply(parts, matrix, adjoint), vectors)
     return _product(vectors, matrix, adjoint)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchgamp.numerics import abs2
 from torchgamp.operators.base import Operator
-from torchgamp.tensors import Stored, as_tensor, match_precision, working_dtype
+from torchgamp.tensors import Stored, as_tensor, match_precision, on_each_part, working_dtype
 
 
 class Sparse(Operator):
@@ -80,7 +80,7 @@ class _Compressed(torch.nn.Module):
         if values.is_complex():
             return self(x, values.real) + 1j * self(x, values.imag)
         if x.is_complex():
-            return torch.complex(*self(torch.stack([x.real, x.imag]), values))
+            return on_each_part(lambda parts: self(parts, values), x)
         table, weights = x.reshape(-1, x.shape[-1]).T, values.index_select(0, self.order)
         if table.shape[1] == 1 and not (x.requires_grad or values.requires_grad):
             shape = (len(self.starts) - 1, len(table))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchgamp.operators.base import Operator, Shape
 from torchgamp.operators.masks import Signs, Subsample
-from torchgamp.tensors import constant
+from torchgamp.tensors import constant, on_each_part
 
 
 class Unitary(Operator):
@@ -26,7 +26,7 @@ class Unitary(Operator):
     def along_each_axis(self, transform: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """Apply a real `transform` of the last dimension along every axis of the signal."""
         if x.is_complex():
-            return torch.complex(*self.along_each_axis(transform, torch.stack([x.real, x.imag])))
+            return on_each_part(lambda parts: self.along_each_axis(transform, parts), x)
         for _ in self.axes:
             x = transform(x).movedim(-1, self.axes[0])
         return x

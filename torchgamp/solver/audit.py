@@ -56,6 +56,15 @@ def audit(outcome: Outcome, layer: Layer, problem: Problem, m: int) -> None:
         outcome.nmse = np.maximum(outcome.nmse, doubt)
 
 
+def useful_rows(prepared: Problem) -> int:
+    """m, less the empty and repeated rows that VAMP has found."""
+    found = getattr(prepared.prepared, "spectrum", None)
+    if found is None:
+        return prepared.operator.m
+    rank = (found.counts * (found.gains > 1e-9 * found.typical_gain)).sum(-1).min().item()
+    return round(rank if rank < prepared.operator.n else found.measured.sum(-1).min().item())
+
+
 def admit_disagreement(outcome: Outcome, other: Outcome, doubted: np.ndarray) -> None:
     """Where two runs from different starts disagree, neither knows x."""
     x = outcome.estimate.x

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from torchgamp.framing import Posed
-from torchgamp.layers import LAYERS, Guess, Layer, Problem, State
+from torchgamp.layers import LAYERS, Guess, Layer, State
 from torchgamp.priors.spike_slab import activity
 from torchgamp.result import Estimate, Result, Status
-from torchgamp.solver.audit import admit_disagreement, audit
+from torchgamp.solver.audit import admit_disagreement, audit, useful_rows
 from torchgamp.solver.compiled import compiled_step
 from torchgamp.solver.iterate import Outcome, iterate
 from torchgamp.solver.observers import Watcher
@@ -116,23 +116,25 @@ class Ladder:
             self.watcher.see(positions[running], state)
 
         prepared = layer.prepare(problem, self.owner)
-        state = layer.start(prepared, params, guess)
         patience = _PATIENCE if attempt.supervised else np.inf
-        uneven = layer.name == "vamp" and problem.operator.row_gains(problem.energy) is None
-        referee = Referee(state.x, limits.tol, patience, problem.em.couples_signals, uneven)
         step = partial(compiled_step, layer) if limits.compile else layer
-        outcome = iterate(step, state, prepared, limits.max_iter, referee, observe)
+
+        def run_from(start: Guess | None, max_iter: int, has_slow_modes: bool) -> Outcome:
+            state, joint = layer.start(prepared, params, start), problem.em.couples_signals
+            referee = Referee(state.x, limits.tol, patience, joint, has_slow_modes)
+            return iterate(step, state, prepared, max_iter, referee, observe)
+
+        uneven = layer.name == "vamp" and problem.operator.row_gains(problem.energy) is None
+        outcome = run_from(guess, limits.max_iter, uneven)
         doubted = np.broadcast_to(attempt.second_opinion, self.unsettled.shape)[positions]
         if attempt.supervised and uneven:  # a hard-won answer may be one of several
             laboured = self.outcome.iterations[positions] + outcome.iterations > _LABOURED
             doubted = doubted | (laboured & (outcome.nmse < _POOR_FIT))
         if doubted.any() and limits.tol:
-            state = layer.start(prepared, params, shaken(outcome.estimate.x))
-            referee = Referee(state.x, limits.tol, patience, problem.em.couples_signals, False)
-            other = iterate(step, state, prepared, _SECOND_OPINION_ITERATIONS, referee, observe)
+            other = run_from(shaken(outcome.estimate.x), _SECOND_OPINION_ITERATIONS, False)
             admit_disagreement(outcome, other, doubted)
         if attempt.supervised:
-            audit(outcome, layer, problem, _useful_rows(prepared))
+            audit(outcome, layer, problem, useful_rows(prepared))
         return outcome
 
     def _reweights(self) -> bool:
@@ -155,12 +157,3 @@ class Ladder:
         old.nmse[positions[better]] = new.nmse[better]
         old.iterations[positions] += new.iterations
         self.names[positions[better]] = algorithm
-
-
-def _useful_rows(prepared: Problem) -> int:
-    """m, less the empty and repeated rows that VAMP has found."""
-    found = getattr(prepared.prepared, "spectrum", None)
-    if found is None:
-        return prepared.operator.m
-    rank = (found.counts * (found.gains > 1e-9 * found.typical_gain)).sum(-1).min().item()
-    return round(rank if rank < prepared.operator.n else found.measured.sum(-1).min().item())
