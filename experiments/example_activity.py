@@ -3,7 +3,7 @@
 import torch
 
 import torchgamp as tg
-from torchgamp.plotting import figure
+from torchgamp._utils.plotting import figure
 
 torch.manual_seed(0)
 devices, symbols, antennas = 1000, 150, 16

@@ -4,7 +4,7 @@ import numpy as np
 from skimage import data
 
 import torchgamp as tg
-from torchgamp.plotting import figure
+from torchgamp._utils.plotting import figure
 
 image = data.camera()[::2, ::2] / 255
 mask = np.random.default_rng(0).random(image.shape) < 0.25

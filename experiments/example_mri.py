@@ -6,8 +6,8 @@ from skimage import data, transform
 from spgl1 import spgl1
 
 import torchgamp as tg
+from torchgamp._utils.plotting import figure
 from torchgamp.operators import Fourier, Subsample, Wavelet
-from torchgamp.plotting import figure
 
 torch.manual_seed(0)
 shape = (256, 256)

@@ -5,9 +5,9 @@ from jsonargparse import auto_cli
 
 import torchgamp as tg
 from experiments.report import header, row
+from torchgamp._utils.numerics import l1_minimax
 from torchgamp.analysis import Grid, phase_transition, predicted_transition, state_evolution
 from torchgamp.analysis.solvers import SOLVERS
-from torchgamp.numerics import l1_minimax
 from torchgamp.problems import Profile, paper_weights, profile_weights, synthetic
 
 DELTAS = (0.1, 0.3, 0.5, 0.7)

@@ -3,6 +3,7 @@ from pathlib import Path
 import torch
 
 import torchgamp as tg
+from torchgamp._utils.tensors import match_precision
 from torchgamp.problems import support_oracle, synthetic
 
 ROOT = Path(__file__).parent.parent
@@ -24,4 +25,4 @@ def gap_to_oracle(estimate, p):
 def values(part, dtype=torch.float64):
     """The fixed parameters of a prior or channel, in the form that a layer passes them."""
     like = torch.ones((), dtype=dtype)
-    return {s.role.name: tg.tensors.match_precision(s(), like).reshape(1, -1) for s in part.slots()}
+    return {s.role.name: match_precision(s(), like).reshape(1, -1) for s in part.slots()}

@@ -10,11 +10,11 @@ import torch
 import torchgamp as tg
 from tests.helpers import DATA
 from torchgamp import analysis
+from torchgamp._utils.numerics import l1_minimax
 from torchgamp.analysis import Grid, fit_transition, load_sweep, phase_transition
 from torchgamp.analysis.solvers import SOLVERS
 from torchgamp.cli import main
 from torchgamp.matrices import FAMILIES
-from torchgamp.numerics import l1_minimax
 from torchgamp.problems import generator_for, paper_weights, sparse_signals
 
 GRID = Grid(n=100, deltas=[0.3, 0.6], rho_step=0.1, trials=3)

@@ -11,7 +11,6 @@ from tests.helpers import problem
 from torchgamp.matrices import FAMILIES
 from torchgamp.operators import spectrum
 from torchgamp.problems import generator_for, support_oracle
-from torchgamp.solver import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchgamp.ConvergenceWarning")
 

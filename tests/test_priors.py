@@ -5,7 +5,7 @@ import torch
 
 import torchgamp as tg
 from tests.helpers import problem, values
-from torchgamp.numerics import abs2
+from torchgamp._utils.numerics import abs2
 
 
 def normal(x, mean, var):

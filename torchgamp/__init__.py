@@ -1,15 +1,13 @@
 """Generalised Approximate Message Passing as differentiable PyTorch layers."""
 
 from torchgamp import operators, problems
-from torchgamp.channels import AWGN, Channel, Likelihood, Outliers, Quantized
-from torchgamp.checkpoint import load, save
-from torchgamp.encoder import PriorEncoder
-from torchgamp.fitting import fit_prior
-from torchgamp.inpainting import inpaint
-from torchgamp.layers import AMPLayer, GAMPLayer, VAMPLayer
-from torchgamp.numerics import nmse_db
-from torchgamp.parameters import EM, Learn
-from torchgamp.pooling import Groups, Shared, Smooth
+from torchgamp._utils.numerics import nmse_db
+from torchgamp.channels import AWGN, Channel, Likelihood, Logistic, Outliers, Quantized
+from torchgamp.framing import Estimate
+from torchgamp.imaging import inpaint
+from torchgamp.layers import AMPLayer, GAMPLayer, Layer, SBLLayer, VAMPLayer
+from torchgamp.networks import PriorEncoder, Unrolled, load, save
+from torchgamp.parameters import EM, Groups, Learn, Shared, Smooth
 from torchgamp.priors import (
     BernoulliGauss,
     Denoiser,
@@ -20,10 +18,10 @@ from torchgamp.priors import (
     Prior,
     Slab,
     SpikeSlab,
+    Support,
+    fit_prior,
 )
-from torchgamp.result import ConvergenceWarning, Estimate, Result, Status
-from torchgamp.solver import solve
-from torchgamp.unrolled import Unrolled
+from torchgamp.solver import ConvergenceWarning, Result, Status, solve
 
 __all__ = [
     "AWGN",
@@ -39,19 +37,23 @@ __all__ = [
     "GaussianMixture",
     "Groups",
     "Laplace",
+    "Layer",
     "Learn",
     "Likelihood",
+    "Logistic",
     "NonNegative",
     "Outliers",
     "Prior",
     "PriorEncoder",
     "Quantized",
     "Result",
+    "SBLLayer",
     "Shared",
     "Slab",
     "Smooth",
     "SpikeSlab",
     "Status",
+    "Support",
     "Unrolled",
     "VAMPLayer",
     "fit_prior",

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchgamp._utils.numerics import abs2, normal_like
+from torchgamp._utils.tensors import as_tensor
 from torchgamp.analysis.scalar import ScalarModel, known_values
 from torchgamp.channels import AWGN, Channel
-from torchgamp.numerics import abs2, normal_like
 from torchgamp.priors import Gaussian, Prior, Slab, SpikeSlab
 from torchgamp.problems import Supports, inclusion_probabilities
-from torchgamp.tensors import as_tensor
 
 _LEAST_NOISE = 1e-13  # relative to the signal; the quadrature cancels below it
 
@@ -39,7 +39,7 @@ def state_evolution(
     model = ScalarModel(prior, is_complex)
     if algorithm == "gamp" and singular_values is None:
         errors = _gamp_errors(model, channel, delta)
-    elif algorithm == "vamp" and isinstance(channel, AWGN):
+    elif algorithm == "vamp" and channel.gaussian:
         errors = _vamp_errors(model, channel, delta, singular_values)
     else:
         raise ValueError(
@@ -127,7 +127,7 @@ def _gamp_errors(model: ScalarModel, channel: Channel, delta: float) -> Iterator
 def _output_precision(channel: Channel, model: ScalarModel) -> Callable[[float, float], float]:
     """E[u], which is 1/s, as a function of the error of x and of delta."""
     params = known_values(channel)
-    if isinstance(channel, AWGN):
+    if channel.gaussian:
         noise = params["noise_var"].numpy()
         return lambda mse, delta: float((1 / (mse / delta + noise)).mean())
     params = {name: value.mean().reshape(1, 1) for name, value in params.items()}

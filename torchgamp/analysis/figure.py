@@ -4,11 +4,11 @@ import os
 
 import numpy as np
 
+from torchgamp._utils.numerics import l1_minimax
+from torchgamp._utils.plotting import figure
 from torchgamp.analysis.evolution import predicted_transition
 from torchgamp.analysis.solvers import SOLVERS
 from torchgamp.analysis.sweep import Sweep
-from torchgamp.numerics import l1_minimax
-from torchgamp.plotting import figure
 
 
 def plot_sweep(sweep: Sweep, path: str | os.PathLike[str]) -> None:

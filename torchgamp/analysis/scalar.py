@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import abs2
-from torchgamp.parameters import Estimated, Learned, Params, Part
-from torchgamp.priors import Prior, SpikeSlab
+from torchgamp._utils.numerics import abs2
+from torchgamp._utils.tensors import match_precision
+from torchgamp.parameters import ByEM, Learned, Params, Part
+from torchgamp.priors import Prior
 from torchgamp.priors.spike_slab import activity
-from torchgamp.tensors import match_precision
 
 _MAX_CLASSES = 100  # entries with different parameters are merged into this many
 _DOUBLE = torch.ones((), dtype=torch.float64)
@@ -19,7 +19,7 @@ def known_values(part: Part) -> Params:
     """Every parameter as a float64 column, (1 or n, 1)."""
     values = {}
     for slot in part.slots():
-        if isinstance(slot, Estimated):
+        if isinstance(slot, ByEM):
             raise ValueError(
                 f"state evolution needs the value of {slot.role.name}, which is left to EM; "
                 "give it as a number"
@@ -33,7 +33,7 @@ class ScalarModel:
     """A prior whose parameters are all known, averaged over its entries."""
 
     def __init__(self, prior: Prior, is_complex: bool) -> None:
-        if not isinstance(prior, SpikeSlab):
+        if not (prior.separable and hasattr(prior, "slab")):
             raise ValueError("state evolution needs a separable prior: a SpikeSlab of any slab")
         self.prior, self.is_complex = prior, is_complex
         params = known_values(prior)

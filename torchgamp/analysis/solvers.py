@@ -5,8 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from torchgamp.channels import AWGN
-from torchgamp.parameters import EM
-from torchgamp.pooling import Smooth
+from torchgamp.parameters import EM, Smooth
 from torchgamp.priors import BernoulliGauss
 from torchgamp.solver import solve
 

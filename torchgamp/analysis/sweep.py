@@ -13,12 +13,12 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from torchgamp import problems
+from torchgamp._utils.files import atomic_path
+from torchgamp._utils.numerics import sum_abs2
 from torchgamp.analysis.logistic import Transition, fit_transition
 from torchgamp.analysis.solvers import SOLVERS, Solver
-from torchgamp.files import atomic_path
 from torchgamp.matrices import family
-from torchgamp.numerics import sum_abs2
-from torchgamp.result import ConvergenceWarning
+from torchgamp.solver.result import ConvergenceWarning
 
 FORMAT = 1
 

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp.channels.base import Channel
-from torchgamp.numerics import abs2, floored
-from torchgamp.parameters import Domain, Estimator, Params, Role, slot
+from torchgamp._utils.numerics import abs2, floored, log_normal
+from torchgamp.channels.base import Channel, Ranges
+from torchgamp.parameters import Domain, MStep, Params, Role, slot
 
 NOISE_VAR = Role("noise_var", Domain.NON_NEGATIVE, power=2, of_measurements=True)
 
@@ -19,6 +19,11 @@ class AWGN(Channel):
         super().__init__()
         self.var = slot(NOISE_VAR, var)
 
+    @property
+    def gaussian(self) -> bool:  # type: ignore[override]
+        """False for a subclass with a `forward` of its own, which layers must then call."""
+        return type(self).forward is AWGN.forward
+
     def start(self, params: Params, energy: Tensor) -> Params:
         return {"noise_var": 0.01 * energy} | params
 
@@ -26,7 +31,15 @@ class AWGN(Channel):
         u = floored(v + params["noise_var"]).reciprocal()
         return (y - o) * u, u
 
-    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: Estimator) -> Params:
+    def log_normaliser(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> Tensor:
+        if not self.gaussian:
+            return super().log_normaliser(y, o, v, params)
+        return log_normal(y - o, floored(v + params["noise_var"]))
+
+    def ranges(self, energy: Tensor) -> Ranges:
+        return {"noise_var": (1e-12 * energy, 2 * energy)}
+
+    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: MStep) -> Params:
         if "noise_var" not in em:
             return {}
         residual = abs2(y - o)

@@ -1,10 +1,13 @@
 """What a layer needs from a channel."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import mean_abs2
-from torchgamp.parameters import Estimator, Params, Part
+from torchgamp._utils.numerics import abs2, halves, log_normal, mean_abs2
+from torchgamp.parameters import MStep, Params, Part
+
+Ranges = dict[str, tuple[Tensor, Tensor]]
 
 
 class Channel(Part):
@@ -12,6 +15,8 @@ class Channel(Part):
 
     supports_complex = True
     additive = True  # y is z plus noise, so it shows the size of z and can be compared with it
+    gaussian = False  # y is z plus N(0, params["noise_var"]), which layers then treat exactly
+    discrete = False  # y has a probability rather than a density, so it has no unit
 
     def encode(self, y: Tensor) -> Tensor:
         """Check y (batch, m) and return the form that the other methods take, (batch, m) or
@@ -34,7 +39,29 @@ class Channel(Part):
         """
         raise NotImplementedError
 
-    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: Estimator) -> Params:
+    def log_normaliser(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> Tensor:
+        """log ∫ p(y | z) N(z; o, v) dz, (batch, m).
+
+        q and u are its derivatives, so the default integrates them from a belief so wide that
+        it hides the noise. That is right up to a constant if y is not additive.
+        """
+        wide = 1e3 * (self.energy(y) + v)
+        total = log_normal(y - o, wide) if self.additive else torch.zeros_like(o.real)
+        span = (wide / v.clamp_min(1e-12 * wide)).log()
+        for node, weight in zip(*np.polynomial.legendre.leggauss(32), strict=True):
+            var = wide * (span * ((node - 1) / 2)).exp()
+            q, u = self(y, o, var, params)
+            total = total - halves(o) * (abs2(q) - u) * var * span * (weight / 2)
+        return total
+
+    def ranges(self, energy: Tensor) -> Ranges:
+        """The least and the greatest plausible value of each parameter, given the mean |z|².
+
+        Where `auto` samples, estimated parameters have a log-uniform prior between the two.
+        """
+        return {}
+
+    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: MStep) -> Params:
         """One EM step: new values for the parameters that are in `em`."""
         return {}
 

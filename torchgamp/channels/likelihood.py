@@ -1,12 +1,14 @@
 """Any real separable channel, by quadrature."""
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from torchgamp._utils.numerics import floored
+from torchgamp._utils.tensors import can_inspect
 from torchgamp.channels.base import Channel
-from torchgamp.numerics import floored
 from torchgamp.parameters import Params
 
 _REACH, _NODES = 6.0, 25  # the grid, in standard deviations
@@ -43,27 +45,38 @@ class Likelihood(Channel):
 
     def forward(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> tuple[Tensor, Tensor]:
         deviation = floored(v).double().sqrt()
+        t, log_mass = self._posterior(y, o, deviation)
+        mean, var = _moments(t, log_mass)
+        return (mean / deviation).to(o.dtype), ((1 - var) / deviation**2).to(o.dtype)
+
+    def log_normaliser(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> Tensor:
+        t, log_mass = self._posterior(y, o, floored(v).double().sqrt())
+        spacing = floored(t[1] - t[0]) / math.sqrt(2 * math.pi)
+        return (log_mass.logsumexp(0) + spacing.log()).to(o.dtype)
+
+    def _posterior(self, y: Tensor, o: Tensor, deviation: Tensor) -> tuple[Tensor, Tensor]:
+        """An even grid of t = (z − o)/deviation, and the log-posterior on it: (nodes, batch, m)."""
         grid = torch.linspace(-_REACH, _REACH, _NODES, dtype=torch.float64, device=o.device)
         grid = grid[:, None, None]
 
-        def moments(centre: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
-            """Of the posterior, in units of the grid that `centre` and `width` place."""
+        def on_grid(centre: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
             t = torch.addcmul(centre, width, grid)
-            weights = torch.softmax(self._log_prob(y, o + deviation * t) - 0.5 * t * t, 0)
-            mean = (weights * grid).sum(0)
-            return mean, (weights * (grid - mean).square()).sum(0)
+            log_prob = self._log_prob(y, torch.addcmul(o, deviation, t))
+            return t, torch.addcmul(log_prob, t, t, value=-0.5)
 
         # The posterior may be far narrower than N(o, v), or far out in its tail. So the grid
         # moves onto it first, zooming in, or out while the mass sits at an end.
         centre, width = torch.zeros_like(o).double(), torch.ones_like(o).double()
         with torch.no_grad():
             for _ in range(_ROUNDS):
-                mean, var = moments(centre, width)
+                mean, var = _moments(grid, on_grid(centre, width)[1])
+                placed = (mean.abs() < 1) & (var > 0.5) & (var < 2)
+                if can_inspect(placed) and placed.all():
+                    break
                 zoom = torch.where(mean.abs() > _REACH - 1, 3, var.sqrt().clamp_min(0.1))
-                centre, width = centre + width * mean, width * zoom
-        mean, var = moments(centre, width)
-        q, u = (centre + width * mean) / deviation, (1 - width * width * var) / deviation**2
-        return q.to(o.dtype), u.to(o.dtype)
+                centre = torch.where(placed, centre, centre + width * mean)
+                width = torch.where(placed, width, width * zoom)
+        return on_grid(centre, width)
 
     def _log_prob(self, y: Tensor, z: Tensor) -> Tensor:
         values = self.log_prob(y.double(), z)
@@ -74,3 +87,9 @@ class Likelihood(Channel):
                 "it must work entry by entry, without summing"
             )
         return values.nan_to_num(nan=-1e300, neginf=-1e300)
+
+
+def _moments(t: Tensor, log_mass: Tensor) -> tuple[Tensor, Tensor]:
+    weights = torch.softmax(log_mass, 0)
+    mean = (weights * t).sum(0)
+    return mean, (weights * (t - mean).square()).sum(0)

@@ -6,10 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgamp._utils.numerics import (
+    abs2,
+    floored,
+    halves,
+    log_normal,
+    log_odds,
+    mean_abs2,
+    normal_like,
+    row_mean,
+)
 from torchgamp.channels.awgn import NOISE_VAR
-from torchgamp.channels.base import Channel
-from torchgamp.numerics import abs2, floored, log_odds, mean_abs2, normal_like, row_mean
-from torchgamp.parameters import Domain, Estimator, Params, Role, slot
+from torchgamp.channels.base import Channel, Ranges
+from torchgamp.parameters import Domain, MStep, Params, Role, slot
 
 
 class Outliers(Channel):
@@ -44,7 +53,21 @@ class Outliers(Channel):
             gap * gap / narrow
         )
 
-    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: Estimator) -> Params:
+    def log_normaliser(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> Tensor:
+        narrow, rate = floored(v + params["noise_var"]), params["outlier_rate"]
+        return torch.logaddexp(
+            log_normal(y - o, narrow) + floored(1 - rate).log(),
+            log_normal(y - o, narrow + params["outlier_var"]) + floored(rate).log(),
+        )
+
+    def ranges(self, energy: Tensor) -> Ranges:
+        return {
+            "noise_var": (1e-12 * energy, 2 * energy),
+            "outlier_rate": (torch.full_like(energy, 1e-3), torch.full_like(energy, 0.4)),
+            "outlier_var": (0.1 * energy, 1e8 * energy),
+        }
+
+    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: MStep) -> Params:
         error = y - o
         logit, narrow, _ = _classify(error, v, params)
         outlier, excess = logit.sigmoid(), abs2(error) - v
@@ -71,5 +94,4 @@ def _classify(error: Tensor, v: Tensor, params: Params) -> tuple[Tensor, Tensor,
     narrow = floored(v + params["noise_var"])
     wide = narrow + params["outlier_var"]
     evidence = abs2(error) / narrow * (params["outlier_var"] / wide) + narrow.log() - wide.log()
-    half = 1 if error.is_complex() else 0.5
-    return half * evidence + log_odds(params["outlier_rate"]), narrow, wide
+    return halves(error) * evidence + log_odds(params["outlier_rate"]), narrow, wide

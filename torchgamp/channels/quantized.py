@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgamp._utils.numerics import abs2, floored, mean_abs2, normal_like
+from torchgamp._utils.tensors import Stored, can_inspect, match_precision
 from torchgamp.channels.awgn import NOISE_VAR
-from torchgamp.channels.base import Channel
-from torchgamp.numerics import abs2, floored, mean_abs2, normal_like
-from torchgamp.parameters import Domain, Estimator, Params, slot
-from torchgamp.tensors import Stored, can_inspect, match_precision
+from torchgamp.channels.base import Channel, Ranges
+from torchgamp.parameters import Domain, MStep, Params, slot
 
 
 class Quantized(Channel):
@@ -20,7 +20,7 @@ class Quantized(Channel):
     complex z, the real and imaginary parts of y each hold an index.
     """
 
-    additive = False
+    additive, discrete = False, True
 
     def __init__(self, thresholds: Any, var: Any = None) -> None:
         super().__init__()
@@ -65,7 +65,16 @@ class Quantized(Channel):
         )
         return torch.complex(q_real, q_imag) / 2, (u_real + u_imag) / 4
 
-    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: Estimator) -> Params:
+    def log_normaliser(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> Tensor:
+        total = floored(v + params["noise_var"])
+        if not o.is_complex():
+            return _log_mass(y, o, total)
+        return _log_mass(y.real, o.real, total / 2) + _log_mass(y.imag, o.imag, total / 2)
+
+    def ranges(self, energy: Tensor) -> Ranges:
+        return {"noise_var": (1e-3 * energy, 2 * energy)}
+
+    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: MStep) -> Params:
         if "noise_var" not in em:
             return {}
         q, u = self(y, o, v, params)
@@ -86,16 +95,27 @@ class Quantized(Channel):
 def _interval(edges: Tensor, o: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
     """q and u from the moments of a standard normal restricted to an interval."""
     deviation = total.double().sqrt()
+    side, near, far, decay, mass = _standardised(edges, o, deviation)
+    mean = (1 - decay) / mass
+    learned = (mean * mean - (near - far * decay) / mass).clamp(0, 1)  # 1 − variance
+    return (side * mean / deviation).to(o.dtype), (learned / total).to(o.dtype)
+
+
+def _log_mass(edges: Tensor, o: Tensor, total: Tensor) -> Tensor:
+    _, near, _, _, mass = _standardised(edges, o, total.double().sqrt())
+    return (mass.log() - 0.5 * (near * near + math.log(2 * math.pi))).to(o.dtype)
+
+
+def _standardised(edges: Tensor, o: Tensor, deviation: Tensor) -> tuple[Tensor, ...]:
+    """The interval mirrored to the right: its side and two ends, the density at the far end and
+    the mass. The last two are relative to the density at the near end.
+    """
     low, high = ((edges[:, :2].double() - o[:, None]) / deviation[:, None]).unbind(1)
     low, high = low.masked_fill(edges[:, 2] < 0, -1e100), high.masked_fill(edges[:, 2] > 0, 1e100)
-    # Mirror the interval to the right, and scale all masses by the density at its nearer end.
     side = torch.where(low + high < 0, -1, 1)
     near, far = torch.minimum(side * low, side * high), torch.maximum(side * low, side * high)
     near = near.clamp_min(-12)
     far = torch.minimum(far, near.abs() + 12)
     decay = torch.exp(0.5 * (near - far) * (near + far))
     tails = torch.special.erfcx(torch.stack([near, far]) * math.sqrt(0.5))
-    mass = floored(tails[0] - decay * tails[1]) * math.sqrt(math.pi / 2)
-    mean = (1 - decay) / mass
-    learned = (mean * mean - (near - far * decay) / mass).clamp(0, 1)  # 1 − variance
-    return (side * mean / deviation).to(o.dtype), (learned / total).to(o.dtype)
+    return side, near, far, decay, floored(tails[0] - decay * tails[1]) * math.sqrt(math.pi / 2)

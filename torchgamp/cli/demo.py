@@ -4,9 +4,9 @@ import math
 import warnings
 
 from torchgamp import BernoulliGauss, ConvergenceWarning, nmse_db, problems, solve
+from torchgamp._utils.plotting import figure
 from torchgamp.cli.options import call, check_output
 from torchgamp.matrices import gaussian
-from torchgamp.plotting import figure
 
 _N, _M, _K = 1000, 500, 340  # ρ = 0.68 lies between the unweighted and weighted transitions
 

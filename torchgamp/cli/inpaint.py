@@ -6,9 +6,9 @@ import imageio.v3 as iio
 import numpy as np
 
 from torchgamp import inpaint
-from torchgamp.arrays import read_image
+from torchgamp._utils.arrays import read_image
+from torchgamp._utils.files import atomic_path
 from torchgamp.cli.options import call, check_output
-from torchgamp.files import atomic_path
 
 _EXACT = (".npy", ".tif", ".tiff")
 

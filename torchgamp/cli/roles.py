@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from torchgamp.arrays import describe, pick
+from torchgamp._utils.arrays import describe, pick
 
 Arrays = dict[str, Tensor]
 

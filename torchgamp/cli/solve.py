@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from torchgamp import BernoulliGauss, Estimate, Result, Status, load, nmse_db, solve
-from torchgamp.arrays import pick, read_arrays
+from torchgamp._utils.arrays import pick, read_arrays
+from torchgamp._utils.files import atomic_path
 from torchgamp.cli.options import call, check_output
 from torchgamp.cli.roles import choose, choose_measurements, in_rows
-from torchgamp.files import atomic_path
-from torchgamp.result import expected_nmse_db
+from torchgamp.solver.result import expected_nmse_db
 
 Layout = Literal["rows", "columns"]
 
@@ -31,7 +31,7 @@ def run(
     out: str | None = None,
     model: str | None = None,
     signals_in: Layout | None = None,
-    algorithm: Literal["auto", "gamp", "vamp", "amp"] = "auto",
+    algorithm: Literal["auto", "gamp", "vamp", "sbl", "amp"] = "auto",
     max_iter: int = 500,
     device: str = "cpu",
     real: bool = False,
@@ -118,7 +118,7 @@ def _report(result: Result | Estimate, truth: Tensor | None, batch_ndim: int) ->
 def _write(result: Result | Estimate, out: str) -> None:
     tensors = {"x": result.x, "x_var": result.x_var, "support": result.support, **result.params}
     if isinstance(result, Result):
-        tensors |= {name: getattr(result, name) for name in ("status", "converged", "iterations")}
+        tensors |= {name: getattr(result, name) for name in ("status", "converged", "iterations", "log_evidence")}
     with atomic_path(out) as scratch, scratch.open("wb") as file:
         np.savez(file, **{name: t.numpy(force=True) for name, t in tensors.items()})  # type: ignore[arg-type]
     print(f"Saved {out}")

@@ -1,4 +1,4 @@
-"""Checking y against A."""
+"""Checking that y, A and the parts fit each other."""
 
 import math
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgamp._utils.tensors import as_tensor, require_finite, working_dtype
+from torchgamp.layers import Layer
 from torchgamp.operators import Operator
-from torchgamp.tensors import as_tensor, require_finite, working_dtype
 
 
 def measurements(y: Any, operator: Operator) -> tuple[Tensor, tuple[int, ...]]:
@@ -29,6 +30,22 @@ def measurements(y: Any, operator: Operator) -> tuple[Tensor, tuple[int, ...]]:
     tensor = tensor.to(working_dtype(tensor.dtype, None if anchor is None else anchor.dtype))
     tensor = tensor.expand(*batch, *operator.out_shape)
     return tensor.reshape(math.prod(batch), operator.m), batch
+
+
+def check_fit(layer: Layer, operator: Operator, y: Tensor, real: bool) -> None:
+    """Raise unless what each part declares suits the others and the data."""
+    layer.check(operator)
+    if not (y.is_complex() or operator.is_complex):
+        return
+    if not layer.channel.supports_complex:
+        raise ValueError(
+            f"{type(layer.channel).__name__} models real measurements, but y or A is complex; "
+            "stack their real and imaginary parts, or use AWGN, Outliers or Quantized"
+        )
+    if not (y.is_complex() or layer.channel.additive):
+        raise ValueError("A is complex but y is real; give y a real and an imaginary part")
+    if not real and not layer.prior.supports_complex:
+        raise ValueError("this prior models a real x, but y or A is complex; pass real=True")
 
 
 def _batch_shape(shape: tuple[int, ...], operator: Operator) -> tuple[int, ...]:

@@ -8,45 +8,38 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchgamp._utils.numerics import floored
+from torchgamp._utils.tensors import can_inspect, require_finite, working_dtype
 from torchgamp.framing.frame import Frame, Reading
-from torchgamp.framing.inputs import measurements
+from torchgamp.framing.inputs import check_fit, measurements
 from torchgamp.framing.units import choose_units, divided
-from torchgamp.layers import Layer, Problem
-from torchgamp.numerics import floored
-from torchgamp.operators import Dense, Functions, Operator
-from torchgamp.operators.derived import stack_parts
-from torchgamp.parameters import Estimated, Estimator, Learned, Params, Slot
-from torchgamp.tensors import can_inspect, require_finite, working_dtype
+from torchgamp.layers import Key, Layer, MSteps, Parameters, Problem
+from torchgamp.operators import Operator, as_operator
+from torchgamp.operators.base import stack_parts
+from torchgamp.operators.cache import Cache
+from torchgamp.parameters import ByEM, Learned, MStep, Slot
 
 
 class Posed(NamedTuple):
     problem: Problem
     frame: Frame
-    params: Params  # those that do not come from the data
-    schedule: dict[str, list[Tensor]]  # the values of per-layer parameters
+    params: Parameters  # those that do not come from the data
+    schedule: dict[Key, list[Tensor]]  # the values of per-layer parameters
 
 
 def pose(
-    layer: Layer,
-    y: Any,
-    operator: Operator,
-    real: bool = False,
-    fixed: Mapping[str, Any] | None = None,
+    layer: Layer, y: Any, A: Any, real: bool = False, fixed: Mapping[str, Any] | None = None
 ) -> Posed:
     """Check the input, and put it in the form that `layer.prepare` and `layer.start` take.
 
     `fixed` overrides parameters for this call.
     """
+    operator = as_operator(A, y)
     y, batch = measurements(y, operator)
     in_shape, out_shape = operator.in_shape, operator.out_shape
     like, is_complex = y.real.new_ones(1, 1), y.is_complex() or operator.is_complex
-    _check_complex(layer, y, is_complex, real)
-    if isinstance(operator, Dense):
-        operator = operator.in_precision(like)
-    elif can_inspect(like):
-        for part in operator.modules():
-            if isinstance(part, Functions):
-                part.check_adjoint(like)
+    check_fit(layer, operator, y, real)
+    operator = operator.ready_for(like)
     if operator.batch_shape and (operator.batch_shape != batch or len(batch) > 1):
         maps = torch.arange(math.prod(operator.batch_shape), device=y.device)
         operator = operator.select(maps.reshape(operator.batch_shape).expand(batch).flatten())
@@ -61,56 +54,59 @@ def pose(
     if stacked:
         y, operator = stack_parts(y), operator.stacked()
 
-    slots = {slot.role.name: slot for slot in layer.slots()}
-    em = _estimator(slots, fixed or {}, in_shape, (2, *out_shape) if stacked else out_shape, like)
+    names, slots = named_slots(layer)
+    unknown = [name for name in fixed or {} if name not in names]
+    if unknown:
+        raise ValueError(f"params has the key {unknown[0]!r}; use one of {sorted(names)}")
+    overrides = {names[name]: value for name, value in (fixed or {}).items()}
+    estimated = {key: slot for key, slot in slots.items() if key not in overrides}
+    shapes = in_shape, (2, *out_shape) if stacked else out_shape
+    em = MSteps(*[_m_step(part, estimated, shapes, like) for part in ("prior", "channel")])
     squared_norm = _squared_norm(operator, like)
-    units = choose_units(layer, y, squared_norm / operator.m, em.couples_signals)
+    units = choose_units(layer, y, squared_norm / operator.m, em.couples_signals())
     if units.A is not None:
         operator, squared_norm = operator.scaled(1 / units.A), squared_norm / units.A / units.A
     y = divided(y, units.y)
 
-    roles = {name: slot.role for name, slot in slots.items()}
-    frame = Frame(batch, in_shape, out_shape, units.x, units.y, y.is_complex(), stacked, roles)
+    roles = {key: slot.role for key, slot in slots.items()}
+    frame = Frame(batch, in_shape, out_shape, units.x, units.y, y.is_complex(), stacked, roles, names)
     energy = floored(layer.channel.energy(y))
     signal_energy = energy * operator.m / squared_norm
-    problem = Problem(y, operator, squared_norm, energy, signal_energy, in_shape, em)
-    return Posed(problem, frame, *_given(slots, frame, fixed or {}))
+    problem = Problem(y, operator, squared_norm, energy, signal_energy, in_shape, em, Cache(A))
+    return Posed(problem, frame, *_given(slots, frame, overrides))
 
 
-def _estimator(
-    slots: dict[str, Slot],
-    fixed: Mapping[str, Any],
-    of_x: tuple[int, ...],
-    of_y: tuple[int, ...],
-    like: Tensor,
-) -> Estimator:
+def named_slots(layer: Layer) -> tuple[dict[str, Key], dict[Key, Slot]]:
+    """The user's name for each parameter, and its slot. A name that an earlier part has taken
+    is led by its own part's, as in "channel.var".
+    """
+    names: dict[str, Key] = {}
+    slots: dict[Key, Slot] = {}
+    for key, slot in layer.keyed_slots():
+        if key in slots:
+            raise ValueError(f"the {key[0]} has two parameters named {key[1]!r}; rename one")
+        names[".".join(key) if key[1] in names else key[1]], slots[key] = key, slot
+    return names, slots
+
+
+def _m_step(
+    part: str, slots: dict[Key, Slot], shapes_of_x_and_y: tuple[tuple[int, ...], ...], like: Tensor
+) -> MStep:
     pools, shapes = {}, {}
-    for name, slot in slots.items():
-        if isinstance(slot, Estimated) and name not in fixed:
+    for (of, name), slot in slots.items():
+        if of == part and isinstance(slot, ByEM):
             pools[name] = slot.pool
             if slot.pool is not None:
-                shapes[name] = of_y if slot.role.of_measurements else of_x
+                shapes[name] = shapes_of_x_and_y[slot.role.of_measurements]
                 slot.pool.check(shapes[name])
                 if any(buffer.device != like.device for buffer in slot.pool.buffers()):
                     pools[name] = copy.deepcopy(slot.pool).to(like.device)
-    return Estimator(pools, shapes)
-
-
-def _check_complex(layer: Layer, y: Tensor, is_complex: bool, real: bool) -> None:
-    if is_complex and not layer.channel.supports_complex:
-        raise ValueError(
-            f"{type(layer.channel).__name__} models real measurements, but y or A is complex; "
-            "stack their real and imaginary parts, or use AWGN, Outliers or Quantized"
-        )
-    if is_complex and not (y.is_complex() or layer.channel.additive):
-        raise ValueError("A is complex but y is real; give y a real and an imaginary part")
-    if is_complex and not real and not layer.prior.supports_complex:
-        raise ValueError("this prior models a real x, but y or A is complex; pass real=True")
+    return MStep(pools, shapes)
 
 
 def _squared_norm(operator: Operator, like: Tensor) -> Tensor:
     squared_norm = operator.squared_norm(like)
-    if can_inspect(like) and not bool(((squared_norm > 0) & (squared_norm < math.inf)).all()):
+    if can_inspect(squared_norm) and not bool(((squared_norm > 0) & (squared_norm < math.inf)).all()):
         for tensor in (*operator.parameters(), *operator.buffers()):
             require_finite(tensor, "A")
         raise ValueError(
@@ -121,24 +117,17 @@ def _squared_norm(operator: Operator, like: Tensor) -> Tensor:
 
 
 def _given(
-    slots: dict[str, Slot], frame: Frame, fixed: Mapping[str, Any]
-) -> tuple[Params, dict[str, list[Tensor]]]:
+    slots: dict[Key, Slot], frame: Frame, overrides: Mapping[Key, Any]
+) -> tuple[Parameters, dict[Key, list[Tensor]]]:
     """The values that do not come from the data, and the schedule of per-layer ones."""
-    unknown = [name for name in fixed if name not in frame.roles]
-    if unknown:
-        raise ValueError(f"params has the key {unknown[0]!r}; use one of {sorted(frame.roles)}")
-    params, schedule = {}, {}
-    for name, slot in slots.items():
-        # A vector as long as both the batch and the entries could be meant either way.
-        reading: Reading = "signal" if name in ("tau", "noise_var") else "entry"
-        if name in fixed:
-            value = slot.role.domain.checked(fixed[name], name)
-            reading = "refuse" if reading == "entry" and name != "weights" else reading
-        else:
-            value, reading = slot(), "entry" if isinstance(slot, Learned) else reading
-            if isinstance(slot, Learned) and slot.layers is not None:
-                schedule[name] = [frame.inward(slot.role, each, reading) for each in value]
-                value = value[-1]
+    values, schedule = {}, {}
+    for key, slot in slots.items():
+        role, learned = slot.role, isinstance(slot, Learned) and key not in overrides
+        reading: Reading = "entry" if learned or role.per_entry else "unknown"
+        value = role.domain.checked(overrides[key], role.name) if key in overrides else slot()
+        if learned and slot.layers is not None:
+            schedule[key] = [frame.inward(role, each, reading) for each in value]
+            value = value[-1]
         if value is not None:
-            params[name] = frame.inward(slot.role, value, reading)
-    return params, schedule
+            values[key] = frame.inward(role, value, reading)
+    return Parameters.of(values), schedule

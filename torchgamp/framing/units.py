@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchgamp._utils.tensors import can_inspect
 from torchgamp.layers import Layer
-from torchgamp.tensors import can_inspect
 
 _SAFE_GAIN = 2.0**10  # an A that scales signals by less than this is used as it is
 

@@ -1,20 +1,11 @@
 """The algorithms, each as one differentiable iteration."""
 
 from torchgamp.layers.amp import AMPLayer
-from torchgamp.layers.base import Guess, Layer, Problem, State, Variance
+from torchgamp.layers.base import Layer, Variance
+from torchgamp.layers.choice import LAYERS, make_layer
 from torchgamp.layers.gamp import GAMPLayer
+from torchgamp.layers.sbl import SBLLayer
+from torchgamp.layers.state import Guess, Key, MSteps, Parameters, Problem, State
 from torchgamp.layers.vamp import VAMPLayer
 
-LAYERS: dict[str, type[Layer]] = {kind.name: kind for kind in (GAMPLayer, VAMPLayer, AMPLayer)}
-
-__all__ = [
-    "LAYERS",
-    "AMPLayer",
-    "GAMPLayer",
-    "Guess",
-    "Layer",
-    "Problem",
-    "State",
-    "VAMPLayer",
-    "Variance",
-]
+__all__ = ["LAYERS", "AMPLayer", "GAMPLayer", "Guess", "Key", "Layer", "MSteps", "Parameters", "Problem", "SBLLayer", "State", "VAMPLayer", "Variance", "make_layer"]

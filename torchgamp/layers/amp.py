@@ -1,13 +1,13 @@
 """Soft-threshold AMP, after Donoho, Maleki and Montanari."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchgamp.channels import AWGN
-from torchgamp.layers.base import Guess, Layer, Problem, State, corrected
-from torchgamp.numerics import abs2, blend, floored, l1_minimax, mean_abs2
+from torchgamp._utils.numerics import abs2, blend, floored, l1_minimax, mean_abs2
+from torchgamp.layers.base import Layer, corrected, damping_of_measurements
+from torchgamp.layers.state import Guess, Problem, State
 
 
 class AMPMemory(NamedTuple):
@@ -18,22 +18,18 @@ class AMPLayer(Layer):
     """One iteration with the minimax threshold. It reads neither the prior nor the noise level."""
 
     name = "amp"
+    needs_gaussian_noise, variances = True, ("uniform",)
 
-    def prepare(self, problem: Problem, owner: Any = None) -> Problem:
-        if not isinstance(self.channel, AWGN) or self.variance != "uniform":
-            raise ValueError(
-                "algorithm='amp' needs the AWGN channel and variance='uniform'; "
-                "use algorithm='gamp' or 'auto'"
-            )
+    def prepare(self, problem: Problem) -> Problem:
         _, threshold = l1_minimax(problem.operator.m / problem.operator.n)
         # The threshold is in standard deviations of one real part.
         return problem._replace(prepared=threshold * (0.5**0.5 if problem.y.is_complex() else 1))
 
-    def _begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
+    def begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
         return state._replace(memory=AMPMemory(torch.zeros_like(problem.y)))
 
-    def _iterate(self, state: State, problem: Problem) -> State:
-        operator, params = problem.operator, state.params
+    def iterate(self, state: State, problem: Problem) -> State:
+        operator, params = problem.operator, state.params.layer
         inverse_gain = operator.n / problem.squared_norm
         residual = problem.y - operator.matvec(state.x) + state.memory.onsager
         r = state.x + operator.rmatvec(residual) * corrected(inverse_gain, "step", params)
@@ -44,7 +40,6 @@ class AMPLayer(Layer):
         slope = (support + kept) / 2 if r.is_complex() else support
         onsager = residual * (slope.sum(-1, keepdim=True) / operator.m)
 
-        damping = params.get("damping")
-        memory = AMPMemory(blend(state.memory.onsager, onsager, damping))
-        x = blend(state.x, kept * r, damping)
-        return State(x, slope * r_var, support, r, r_var, params, memory)
+        memory = AMPMemory(blend(state.memory.onsager, onsager, damping_of_measurements(params)))
+        x = blend(state.x, kept * r, params.get("damping"))
+        return State(x, slope * r_var, support, r, r_var, state.params, memory)

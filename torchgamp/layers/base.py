@@ -1,52 +1,22 @@
 """What the drivers need from an algorithm: one pure iteration, state to state."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
+from torchgamp._utils.numerics import abs2, halves, l1_minimax, least_noise, row_mean
+from torchgamp._utils.tensors import without_autocast
 from torchgamp.channels import AWGN, Channel
-from torchgamp.numerics import abs2, l1_minimax, row_mean
+from torchgamp.layers.evidence import prior_share
+from torchgamp.layers.state import Guess, Key, Parameters, Problem, State
 from torchgamp.operators import Operator
-from torchgamp.parameters import EM, Domain, Estimator, Params, Part, Role, slot
+from torchgamp.parameters import EM, Domain, MStep, Params, Part, Role, Slot, slot
 from torchgamp.priors import BernoulliGauss, Posterior, Prior
-from torchgamp.tensors import without_autocast
 
 Variance = Literal["uniform", "entry"]
-
-
-class Problem(NamedTuple):
-    """What stays the same in every iteration. Tensors lead with the batch, or 1 if shared."""
-
-    y: Tensor  # (batch, ..., m) as encoded by the channel
-    operator: Operator
-    squared_norm: Tensor  # (·, 1) ‖A‖²_F
-    energy: Tensor  # (batch, 1) the mean |z|² that y suggests
-    signal_energy: Tensor  # (batch, 1) the mean |x|² that y suggests
-    shape: tuple[int, ...]  # of one signal; layers see it flattened to n
-    em: Estimator
-    prepared: Any = None  # whatever `Layer.prepare` works out for its own use
-
-
-class State(NamedTuple):
-    """What one iteration hands to the next. Tensors are (batch, n) unless noted."""
-
-    x: Tensor
-    x_var: Tensor
-    support: Tensor
-    r: Tensor  # what the prior denoised, x + N(0, r_var)
-    r_var: Tensor  # (batch, 1 or n)
-    params: Params
-    memory: Any  # the algorithm's own messages, a named tuple
-
-
-class Guess(NamedTuple):
-    """A warm start."""
-
-    x: Tensor  # (batch, n)
-    x_var: Tensor  # (batch, 1 or n)
-    params: Params  # start values for EM
-    usable: Tensor  # (batch, 1) booleans; the other signals start cold
 
 
 class Layer(Part):
@@ -57,7 +27,9 @@ class Layer(Part):
     Each may be a number, a tensor or `Learn`.
     """
 
-    name: str
+    name = "custom"
+    needs_gaussian_noise = False
+    variances: tuple[Variance, ...] = ("uniform", "entry")  # those that it offers
 
     def __init__(
         self,
@@ -88,62 +60,119 @@ class Layer(Part):
         self.step = _correction("step", Domain.POSITIVE, step)
         self.inflation = _correction("inflation", Domain.POSITIVE, inflation)
 
-    def prepare(self, problem: Problem, owner: Any = None) -> Problem:
-        """Check that the parts fit, and do the work that all iterations share.
+    def keyed_slots(self) -> Iterator[tuple[Key, Slot]]:
+        """Every slot, with its place in `Parameters`."""
+        inner = {"prior": list(self.prior.slots()), "channel": list(self.channel.slots())}
+        taken = {id(slot) for slots in inner.values() for slot in slots}
+        for part, slots in (inner | {"layer": [s for s in self.slots() if id(s) not in taken]}).items():
+            for each in slots:
+                yield (part, each.role.name), each
 
-        `owner` is the object that the user passed as A; decompositions live as long as it does.
-        """
+    def check(self, operator: Operator) -> None:
+        """Raise if this layer does not fit its parts or `operator`."""
+        if self.needs_gaussian_noise and not self.channel.gaussian:
+            raise ValueError(
+                f"algorithm={self.name!r} needs the AWGN channel; use algorithm='gamp' or 'auto'"
+            )
+        if self.variance not in self.variances:
+            raise ValueError(f"algorithm={self.name!r} needs variance={self.variances[0]!r}")
+
+    def prepare(self, problem: Problem) -> Problem:
+        """Do the work that all iterations share."""
         return problem
 
-    def start(self, problem: Problem, params: Params, guess: Guess | None = None) -> State:
+    def has_slow_modes(self, problem: Problem) -> bool:
+        """Whether the last of the error goes in steps that are far smaller than the error."""
+        return False
+
+    def start(self, problem: Problem, params: Parameters, guess: Guess | None = None) -> State:
         """The state before the first iteration: the prior's moments, or `guess`.
 
         Values that `params` lacks are taken from the data.
         """
-        params = self._completed(params, problem)
+        params = self.completed(params, problem)
         batch, n = problem.y.shape[0], problem.operator.n
-        mean, var = self.prior.moments(params, problem.signal_energy, problem.y.is_complex())
+        mean, var = self.prior.moments(params.prior, problem.signal_energy, problem.y.is_complex())
         if guess is not None:
             mean, var = guess.x.where(guess.usable, mean), guess.x_var.where(guess.usable, var)
-            params = params | {k: v.where(guess.usable, params[k]) for k, v in guess.params.items()}
+            values = dict(params.items())
+            for key, value in guess.params.items():
+                usable = guess.usable.reshape(-1, *[1] * (value.ndim - 1))
+                values[key] = value.where(usable, values[key])
+            params = Parameters.of(values)
         x = mean.to(problem.y.dtype).expand(batch, n).contiguous()
         x_var = var.expand(batch, n).contiguous()
         r_var = x_var.mean(-1, keepdim=True)
-        state = State(x, x_var, x_var.new_ones(batch, n), x.clone(), r_var, params, None)
-        return self._begin(state, problem, guess)
+        state = State(x, x_var, x_var.new_ones(batch, n), x.clone(), r_var, params)
+        return self.begin(state, problem, guess)
+
+    def completed(self, params: Parameters, problem: Problem) -> Parameters:
+        """`params` with start values from the data, in the shapes that EM returns."""
+        delta = min(problem.operator.m / problem.operator.n, 0.9)
+        prior = self.prior.start(params.prior, problem.signal_energy, delta * l1_minimax(delta)[0])
+        energy, batch = problem.energy, problem.y.shape[0]
+        if not self.channel.additive:  # y may hide the size of z, as signs do
+            mean, var = self.prior.moments(prior, problem.signal_energy, problem.y.is_complex())
+            energy = energy * row_mean(abs2(mean) + var) / problem.signal_energy
+        return Parameters(
+            _widened(prior, problem.em.prior, batch),
+            _widened(self.channel.start(params.channel, energy), problem.em.channel, batch),
+            params.layer,
+        )
+
+    def begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
+        """Add the algorithm's memory to the first state."""
+        return state
 
     def forward(self, state: State, problem: Problem) -> State:
         with without_autocast(state.x):
-            return self._iterate(state, problem)
+            return self.iterate(state, problem)
 
-    def _completed(self, params: Params, problem: Problem) -> Params:
-        delta = min(problem.operator.m / problem.operator.n, 0.9)
-        params = self.prior.start(params, problem.signal_energy, delta * l1_minimax(delta)[0])
-        energy = problem.energy
-        if not self.channel.additive:  # y may hide the size of z, as signs do
-            mean, var = self.prior.moments(params, problem.signal_energy, problem.y.is_complex())
-            energy = energy * row_mean(abs2(mean) + var) / problem.signal_energy
-        params = self.channel.start(params, energy)
-        # Estimates begin in the shape that EM returns, so that the state's structure is fixed.
-        widths = {name: math.prod(problem.em.shapes.get(name, ())) for name in problem.em.pools}
-        return params | {
-            name: params[name].expand(problem.y.shape[0], width if width > 1 else -1).contiguous()
-            for name, width in widths.items()
-        }
-
-    def _begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
-        """Add the algorithm's memory to the first state."""
+    def iterate(self, state: State, problem: Problem) -> State:
+        """One iteration."""
         raise NotImplementedError
 
-    def _iterate(self, state: State, problem: Problem) -> State:
-        raise NotImplementedError
-
-    def _denoise(
-        self, r: Tensor, r_var: Tensor, params: Params, problem: Problem
-    ) -> tuple[Posterior, Params]:
+    def denoise(
+        self, r: Tensor, r_var: Tensor, params: Parameters, problem: Problem
+    ) -> tuple[Posterior, Parameters]:
         """The prior's posterior, and the parameters after its EM step."""
-        posterior = self.prior(r, r_var, params, problem.shape)
-        return posterior, params | self.prior.update(posterior, params, problem.em)
+        posterior = self.prior(r, r_var, params.prior, problem.shape)
+        return posterior, params.updated(self.prior.update(posterior, params.prior, problem.em.prior))
+
+    def log_evidence(self, state: State, problem: Problem) -> Tensor:
+        """The negative free energy of `state`, (batch, 1), which approximates log p(y)."""
+        return prior_share(self.prior, state, problem) + self.expected_fit(state, problem)
+
+    def expected_fit(self, state: State, problem: Problem) -> Tensor:
+        """The measurements' share of `log_evidence`. The default is Bethe's, for an i.i.d. A."""
+        operator = problem.operator
+        v = state.x_var.sum(-1, keepdim=True) * problem.squared_norm / (operator.m * operator.n)
+        z = operator.matvec(state.x)
+        return self._bethe_fit(z, v, self._settled_residual(z, v, state, problem), state, problem)
+
+    def _bethe_fit(self, z: Tensor, v: Tensor, q: Tensor, state: State, problem: Problem) -> Tensor:
+        wider = v + least_noise(v) * problem.energy
+        each = self.channel.log_normaliser(problem.y, z - v * q, wider, state.params.channel)
+        return (each + halves(z) * v * abs2(q)).sum(-1, keepdim=True)
+
+    def _settled_residual(self, z: Tensor, v: Tensor, state: State, problem: Problem) -> Tensor:
+        """The scaled residual q that goes with z = Ax, as GAMP's lines 4 to 7 would find it."""
+        q = torch.zeros_like(z)
+        for _ in range(8):
+            q, _ = self.channel(problem.y, z - v * q, v, state.params.channel)
+        return q
+
+
+def _widened(params: Params, em: MStep, batch: int) -> Params:
+    """Estimates begin in the shape that EM returns, so that the state's structure is fixed."""
+    shapes = {name: params[name].shape[1:] for name in em.pools}
+    shapes |= {name: torch.Size([math.prod(shape)]) for name, shape in em.shapes.items()}
+    return params | {k: params[k].expand(batch, *shape).contiguous() for k, shape in shapes.items()}
+
+
+def damping_of_measurements(params: Params) -> Tensor | None:
+    """The damping for tensors that have no entries of x: the mean, if it is given per entry."""
+    return row_mean(params["damping"]) if "damping" in params else None
 
 
 def corrected(value: Tensor, name: str, params: Params) -> Tensor:

@@ -1,12 +1,13 @@
 """Generalised AMP: Algorithm 1 of the paper."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchgamp.layers.base import Guess, Layer, Problem, State, corrected
-from torchgamp.numerics import blend, floored, row_mean
+from torchgamp._utils.numerics import blend, floored, row_mean
+from torchgamp.layers.base import Layer, corrected, damping_of_measurements
+from torchgamp.layers.state import Guess, Problem, State
 from torchgamp.operators import Operator
 
 
@@ -27,41 +28,47 @@ class GAMPLayer(Layer):
 
     name = "gamp"
 
-    def prepare(self, problem: Problem, owner: Any = None) -> Problem:
-        operator, squared = problem.operator, None
-        if self.variance == "entry" and (squared := operator.squared()) is None:
+    def check(self, operator: Operator) -> None:
+        super().check(operator)
+        if self.variance == "entry" and not operator.explicit and operator.squared() is None:
             raise ValueError(
                 f"variance='entry' needs the entries of |A|², which {type(operator).__name__} "
                 "does not offer; use variance='uniform' or a dense matrix"
             )
+
+    def prepare(self, problem: Problem) -> Problem:
+        operator = problem.operator
+        squared = operator.squared() if self.variance == "entry" else None
         column = problem.squared_norm / operator.n
         return problem._replace(prepared=Gains(column / operator.m, column, squared))
 
-    def _begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
+    def begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
         q = state.x.new_zeros(state.x.shape[0], problem.operator.m)
-        if guess is not None:  # find the q that goes with x, as lines 4 to 7 would in the end
+        if guess is not None:
             z, v = problem.operator.matvec(state.x), _output_variance(state, problem.prepared)
-            for _ in range(8):
-                q, _ = self.channel(problem.y, z - v * q, v, state.params)
-            q = q * guess.usable
+            q = self._settled_residual(z, v, state, problem) * guess.usable
         return state._replace(memory=GAMPMemory(q))
 
-    def _iterate(self, state: State, problem: Problem) -> State:
-        operator, gains, params = problem.operator, problem.prepared, state.params
-        damping = params.get("damping")
+    def iterate(self, state: State, problem: Problem) -> State:
+        operator, gains, y = problem.operator, problem.prepared, problem.y
+        params, own = state.params, state.params.layer
 
         v = _output_variance(state, gains)  # line 3
         o = torch.addcmul(operator.matvec(state.x), state.memory.q, v, value=-1)  # line 4
-        params = params | self.channel.update(problem.y, o, v, params, problem.em)
-        q, u = self.channel(problem.y, o, v, params)  # lines 5 to 8
-        q = blend(state.memory.q, q, damping)
+        params = params.updated(channel=self.channel.update(y, o, v, params.channel, problem.em.channel))
+        q, u = self.channel(y, o, v, params.channel)  # lines 5 to 8
+        q = blend(state.memory.q, q, damping_of_measurements(own))
         s = _input_variance(u, gains)  # line 9
-        r = torch.addcmul(state.x, operator.rmatvec(q), corrected(s, "step", params))  # line 10
-        s = corrected(s, "inflation", params)
-        posterior, params = self._denoise(r, s, params, problem)  # lines 11 and 12
+        r = torch.addcmul(state.x, operator.rmatvec(q), corrected(s, "step", own))  # line 10
+        s = corrected(s, "inflation", own)
+        posterior, params = self.denoise(r, s, params, problem)  # lines 11 and 12
 
-        x = blend(state.x, posterior.mean, damping)
+        x = blend(state.x, posterior.mean, own.get("damping"))
         return State(x, posterior.var, posterior.support, r, s, params, GAMPMemory(q))
+
+    def expected_fit(self, state: State, problem: Problem) -> Tensor:
+        z, v = problem.operator.matvec(state.x), _output_variance(state, problem.prepared)
+        return self._bethe_fit(z, v, state.memory.q, state, problem)
 
 
 def _output_variance(state: State, gains: Gains) -> Tensor:

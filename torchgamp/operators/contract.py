@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import abs2
-from torchgamp.operators.base import Operator
+from torchgamp._utils.numerics import abs2
+from torchgamp._utils.tensors import as_tensor, real_dtype
+from torchgamp.operators.base import Operator, stack_parts
 from torchgamp.operators.convert import as_operator
-from torchgamp.operators.derived import stack_parts
-from torchgamp.tensors import as_tensor, real_dtype
 
 
 def check_operator(A: Any, matrix: Any = None, dtype: torch.dtype = torch.float64) -> None:

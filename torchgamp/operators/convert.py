@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgamp._utils.tensors import as_tensor
 from torchgamp.operators.base import Operator
 from torchgamp.operators.dense import Dense
 from torchgamp.operators.functions import NumPyOperator, Physics
 from torchgamp.operators.sparse import Sparse
-from torchgamp.tensors import as_tensor
 
 
 def as_operator(A: Any, y: Any = None) -> Operator:
@@ -19,7 +19,9 @@ def as_operator(A: Any, y: Any = None) -> Operator:
     """
     if isinstance(A, Operator):
         return A
-    if hasattr(A, "tocoo") or (isinstance(A, Tensor) and A.layout != torch.strided):
+    if isinstance(A, Tensor):
+        return Dense(A) if A.layout == torch.strided else Sparse.of(A)
+    if hasattr(A, "tocoo"):
         return Sparse.of(A)
     if hasattr(A, "rmatvec"):
         return NumPyOperator(A)
@@ -31,3 +33,13 @@ def as_operator(A: Any, y: Any = None) -> Operator:
             )
         return Physics(A, A.A_adjoint(as_tensor(y, "y")[:1]).shape[1:])
     return Dense(A)
+
+
+def owned(A: Any) -> Operator:
+    """An operator whose matrix `load_state_dict` may overwrite without touching the caller's."""
+    operator = as_operator(A)
+    if operator is not A and isinstance(operator, Dense):
+        matrix = operator.matrix()
+        if not (matrix.requires_grad or isinstance(matrix, torch.nn.Parameter)):
+            return Dense(matrix * 1.0)
+    return operator

@@ -3,14 +3,13 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from torchgamp.numerics import abs2
-from torchgamp.operators.base import Operator
-from torchgamp.operators.derived import stack_parts
+from torchgamp._utils.numerics import abs2, probes
+from torchgamp._utils.tensors import Stored, as_tensor, match_precision
+from torchgamp.operators.base import Operator, from_matrix, stack_parts
 from torchgamp.operators.products import multiply
 from torchgamp.parameters import Learn
-from torchgamp.tensors import Stored, as_tensor, match_precision
 
 _BLOCK_ENTRIES = 2**19  # a block of squares that stays in cache
 
@@ -18,9 +17,12 @@ _BLOCK_ENTRIES = 2**19  # a block of squares that stays in cache
 class Dense(Operator):
     """An (m, n) matrix, or (..., m, n) for one matrix per signal. It may be `Learn`."""
 
+    explicit = dense = True
+
     def __init__(self, matrix: Any) -> None:
         learn = isinstance(matrix, Learn)
         matrix = as_tensor(matrix.start if learn else matrix, "A")
+        learn = learn and not isinstance(matrix, nn.Parameter)  # which stays tied as it is
         if matrix.ndim < 2 or 0 in matrix.shape[-2:]:
             raise ValueError(
                 f"A has shape {tuple(matrix.shape)}, but must be (m, n) or (..., m, n) with at "
@@ -38,8 +40,7 @@ class Dense(Operator):
 
     matvec, rmatvec = forward, adjoint
 
-    def in_precision(self, like: Tensor) -> "Dense":
-        """This matrix cast once, rather than in every product."""
+    def ready_for(self, like: Tensor) -> Operator:
         matrix = self.matrix()
         cast = match_precision(matrix, like)
         return self if cast.dtype == matrix.dtype else Dense(cast)
@@ -59,6 +60,17 @@ class Dense(Operator):
         matrix = match_precision(self.matrix(), like)
         return matrix.flatten(0, -3) if self.batch_shape else matrix
 
+    def sketch(self, count: int, like: Tensor) -> Tensor:
+        matrix = self.to_matrix(like).reshape(-1, self.m, self.n)
+        blocks = self.m // count
+        if blocks < 2:
+            return matrix
+        # Adding blocks of rows with random signs takes one pass over the matrix.
+        stack = matrix[:, : blocks * count].reshape(-1, blocks, count * self.n)
+        folded = (probes(1, blocks, like).to(stack) @ stack).view(-1, count, self.n)
+        folded[:, : self.m % count] += matrix[:, blocks * count :]
+        return folded
+
     def select(self, rows: Tensor) -> Operator:
         return Dense(self.matrix().flatten(0, -3)[rows]) if self.batch_shape else self
 
@@ -70,3 +82,6 @@ class Dense(Operator):
 
     def stacked(self) -> Operator:
         return Dense(stack_parts(self.matrix(), -2))
+
+
+from_matrix.register(Tensor, Dense)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import abs2, probes
+from torchgamp._utils.numerics import abs2, probes
+from torchgamp._utils.tensors import can_inspect, match_precision, on_each_part
 from torchgamp.operators.base import Operator, Shape
-from torchgamp.tensors import match_precision, on_each_part
 
 Map = Callable[[Tensor], Tensor]
 
@@ -17,7 +17,8 @@ Map = Callable[[Tensor], Tensor]
 class Functions(Operator):
     """A pair of linear functions on tensors with one leading batch dimension.
 
-    `forward` maps (batch, *in_shape) to (batch, *out_shape), and `adjoint` maps back.
+    `forward` maps (batch, *in_shape) to (batch, *out_shape), and `adjoint` maps back. With
+    `is_complex`, `forward` gets a real x as it is if `adjoint` returns real values.
     """
 
     def __init__(
@@ -33,15 +34,25 @@ class Functions(Operator):
         super().__init__(in_shape, out_shape)
         self.apply_forward, self.apply_adjoint = forward, adjoint
         self.is_complex, self.orthonormal_rows = is_complex, orthonormal_rows
+        self.real_domain: bool | None = None  # found by the first product
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.is_complex and not self._takes_real(x):
+            x = x.to(torch.promote_types(x.dtype, torch.complex64))
         return self._call(self.apply_forward, x, self.in_shape, self.out_shape)
 
     def adjoint(self, y: Tensor) -> Tensor:
+        if self.is_complex:
+            y = y.to(torch.promote_types(y.dtype, torch.complex64))
         return self._call(self.apply_adjoint, y, self.out_shape, self.in_shape)
 
+    def ready_for(self, like: Tensor) -> Operator:
+        if can_inspect(like):
+            self._check_adjoint(like)
+        return self
+
     @torch.no_grad()
-    def check_adjoint(self, like: Tensor) -> None:
+    def _check_adjoint(self, like: Tensor) -> None:
         """Raise unless ⟨x, AᴴAx⟩ is close to ‖Ax‖²; an inverse is often given by mistake."""
         x = probes(1, self.n, like)
         y = self.matvec(x)
@@ -54,10 +65,16 @@ class Functions(Operator):
                 "transpose, not the inverse. operators.check_operator tests it in full"
             )
 
+    def _takes_real(self, x: Tensor) -> bool:
+        """Whether the map is defined on real signals alone, as a real FFT is."""
+        if self.real_domain is None:
+            self.real_domain = not self.adjoint(x.new_zeros(1, *self.out_shape)).is_complex()
+        if self.real_domain and x.is_complex():
+            raise ValueError("the adjoint of A returns real values, so x is real; pass real=True")
+        return self.real_domain
+
     def _call(self, function: Map, x: Tensor, takes: tuple, gives: tuple) -> Tensor:
-        if self.is_complex:
-            x = x.to(torch.promote_types(x.dtype, torch.complex64))
-        elif x.is_complex():
+        if x.is_complex() and not self.is_complex:
             return on_each_part(lambda parts: self._call(function, parts, takes, gives), x)
         batch = x.reshape(-1, *takes)
         out = function(batch)

@@ -1,11 +1,13 @@
 """Working with AAᴴ through products alone, for operators too large to decompose."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import floored, probes, sum_abs2
+from torchgamp._utils.numerics import floored, probes, sum_abs2
+from torchgamp._utils.tensors import can_inspect
 from torchgamp.operators.base import Operator
-from torchgamp.tensors import can_inspect
 
 
 def gram_quadrature(operator: Operator, measured: Tensor, steps: int) -> tuple[Tensor, Tensor]:
@@ -54,3 +56,22 @@ def solve_gram(operator: Operator, b: Tensor, gain: Tensor, shift: Tensor, steps
             energy, before = sum_abs2(residual), energy
             direction = residual + energy / floored(before) * direction
     return solution * (size / total)
+
+
+def conjugate_gradients(
+    system: Callable[[Tensor], Tensor], b: Tensor, start: Tensor, preconditioner: Tensor, steps: int
+) -> Tensor:
+    """Move `start` towards system⁻¹b for each row of b (..., n), with a diagonal preconditioner."""
+    residual = b - system(start)
+    size = floored(residual.abs().amax(-1, keepdim=True)).detach()
+    residual = residual / size
+    direction, change = residual * preconditioner, torch.zeros_like(start)
+    energy = torch.linalg.vecdot(residual, direction).real[..., None]
+    for _ in range(steps):
+        image = system(direction)
+        length = energy / floored(torch.linalg.vecdot(direction, image).real[..., None])
+        change, residual = torch.addcmul(change, length, direction), torch.addcmul(residual, -length, image)
+        scaled = residual * preconditioner
+        energy, before = torch.linalg.vecdot(residual, scaled).real[..., None], energy
+        direction = torch.addcmul(scaled, energy / floored(before), direction)
+    return torch.addcmul(start, change, size)

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import abs2
+from torchgamp._utils.numerics import abs2
+from torchgamp._utils.tensors import Stored, as_tensor, match_precision
 from torchgamp.operators.base import Operator, Shape, as_shape
-from torchgamp.tensors import Stored, as_tensor, match_precision
 
 
 class Mask(Operator):

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp.tensors import on_each_part
+from torchgamp._utils.tensors import on_each_part
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _WORTH_THREADS = 2**17  # matrix entries

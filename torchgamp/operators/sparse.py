@@ -1,15 +1,21 @@
 """A sparse matrix."""
 
-import copy
 import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import abs2
+from torchgamp._utils.numerics import abs2
+from torchgamp._utils.tensors import (
+    Stored,
+    as_tensor,
+    match_precision,
+    on_each_part,
+    shallow_copy,
+    working_dtype,
+)
 from torchgamp.operators.base import Operator
-from torchgamp.tensors import Stored, as_tensor, match_precision, on_each_part, working_dtype
 
 
 class Sparse(Operator):
@@ -19,6 +25,7 @@ class Sparse(Operator):
     """
 
     indices: Tensor
+    explicit = True
 
     def __init__(self, indices: Tensor, values: Tensor, shape: tuple[int, int]) -> None:
         super().__init__(shape[1], shape[0])
@@ -53,11 +60,13 @@ class Sparse(Operator):
     def column_gains(self, like: Tensor) -> Tensor:
         return self.by_column(like.new_ones(1, self.m), abs2(match_precision(self.values(), like)))
 
+    def to_matrix(self, like: Tensor) -> Tensor:
+        values = match_precision(self.values(), like)
+        return values.new_zeros(self.shape).index_put(tuple(self.indices), values)
+
     def squared(self) -> Operator:
-        twin = copy.copy(self)  # which shares the sorted indices
-        twin._modules = dict(self._modules) | {
-            "values": Stored(abs2(self.values().to(working_dtype(self.values().dtype))))
-        }
+        twin = shallow_copy(self)  # which shares the sorted indices
+        twin.values = Stored(abs2(self.values().to(working_dtype(self.values().dtype))))
         twin.is_complex = False
         return twin
 

@@ -1,25 +1,23 @@
 """A in the form that VAMP needs: orthogonal rows, or else a description of AAᴴ."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
-from torchgamp.numerics import abs2, floored, probes, sum_abs2
+from torchgamp._utils.numerics import abs2, floored, probes, sum_abs2
+from torchgamp._utils.tensors import can_inspect, working_dtype
 from torchgamp.operators.base import Operator
+from torchgamp.operators.cache import Cache, response
 from torchgamp.operators.dense import Dense
 from torchgamp.operators.krylov import gram_quadrature
 from torchgamp.operators.masks import Mask
-from torchgamp.tensors import can_inspect, working_dtype
 
 _MAX_SIDE, _MAX_ENTRIES = 4096, 2**26  # of a matrix that is decomposed
 _MAX_FORMED_ENTRIES = 2**23  # of a matrix-free operator that is turned into one
 _CG_STEPS = 24
 _FEW_EIGENVALUES = 4  # with so few, conjugate gradients are exact and beat a dense product
 
-_cache = WeakIdKeyDictionary()
 
 
 class Spectrum(NamedTuple):
@@ -36,6 +34,11 @@ class Spectrum(NamedTuple):
     tracks_gradient: bool = False
 
     @property
+    def measurements(self) -> Tensor:
+        """(·, 1) the rows of A that are not zero."""
+        return self.measured.sum(-1, keepdim=True)
+
+    @property
     def typical_gain(self) -> Tensor:
         """(·, 1) the squared mean singular value, which a few large ones barely move."""
         total = (floored(self.gains).sqrt() * self.counts).sum(-1, keepdim=True)
@@ -48,8 +51,8 @@ def can_decompose(operator: Operator) -> bool:
     return min(operator.m, operator.n) <= _MAX_SIDE and operator.m * operator.n <= limit
 
 
-def spectrum(operator: Operator, like: Tensor, owner: Any = None) -> Spectrum:
-    """The cheapest adequate `Spectrum`. Costly parts are kept for as long as `owner` lives."""
+def spectrum(operator: Operator, like: Tensor, cache: Cache) -> Spectrum:
+    """The cheapest adequate `Spectrum`. Costly parts are kept in `cache`."""
     gains = operator.row_gains(like)
     if gains is None and isinstance(operator, Dense):
         gains = _gains_if_orthogonal(operator, like)
@@ -62,19 +65,19 @@ def spectrum(operator: Operator, like: Tensor, owner: Any = None) -> Spectrum:
         if scale is not None:
             inverse = scale.reciprocal().reshape(*operator.batch_shape, *operator.in_shape)
             rows = operator @ Mask(inverse, operator.in_shape)
-        nodes, counts, measured = _remembered(owner, _quadrature, rows, like)
+        nodes, counts, measured = cache.get(_quadrature, rows, like)
         if nodes.shape[-1] <= _FEW_EIGENVALUES or not can_decompose(operator):
             return Spectrum(rows, nodes, counts, measured, None, scale, cg_steps=nodes.shape[-1])
-    return decomposed(operator, like, owner)
+    return decomposed(operator, like, cache)
 
 
-def decomposed(operator: Operator, like: Tensor, owner: Any = None) -> Spectrum:
+def decomposed(operator: Operator, like: Tensor, cache: Cache) -> Spectrum:
     """A `Spectrum` whose rows are a dense matrix, with the columns of A normalised."""
     tracks_gradient = operator.needs_grad(like)
     if tracks_gradient:
         factors = _factorise(operator, like)
     else:
-        factors = _remembered(owner, _factorise, operator, like)
+        factors = cache.get(_factorise, operator, like)
     rows, basis, gains, measured, scale = factors
     counts = (gains > 0).to(like.dtype)
     return Spectrum(Dense(rows), gains, counts, measured, Dense(basis), scale, 0, tracks_gradient)
@@ -143,31 +146,6 @@ def seen_columns(operator: Operator, like: Tensor) -> Tensor | None:
 
 def _reached(operator: Operator, like: Tensor) -> Tensor:
     """Which rows are not empty, (batch, m)."""
-    reached = _answer(operator, like) != 0
+    reached = response(operator, like) != 0
     # One sum in ten million cancels to zero by chance, so ask again.
-    return reached if reached.all() else reached | (_answer(operator, like, 2) != 0)
-
-
-def _answer(operator: Operator, like: Tensor, growth: int = 1) -> Tensor:
-    """A times a fixed vector that no row is likely to be orthogonal to, (batch, m)."""
-    ramp = torch.linspace(0, growth, operator.n, dtype=like.dtype, device=like.device).exp()
-    return operator.matvec(operator.for_each_map(ramp * probes(1, operator.n, like))[0])
-
-
-def _remembered(
-    owner: Any,
-    compute: Callable[[Operator, Tensor], tuple[Tensor, ...]],
-    operator: Operator,
-    like: Tensor,
-) -> tuple[Tensor, ...]:
-    """`compute(operator, like)`, reused while A still gives the same answer to a probe."""
-    if owner is None or not can_inspect(like):
-        return compute(operator, like)
-    # Inference tensors, as made in Lightning's validation, would break a later backward pass.
-    with torch.inference_mode(False), torch.no_grad():
-        answer = _answer(operator, like)
-        entries = _cache.setdefault(owner, {})
-        key = (compute, answer.shape, answer.dtype, answer.device)
-        if key not in entries or not torch.equal(entries[key][0], answer):
-            entries[key] = answer, compute(operator, like)
-        return entries[key][1]
+    return reached if reached.all() else reached | (response(operator, like, 2) != 0)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgamp._utils.tensors import constant, on_each_part
 from torchgamp.operators.base import Operator, Shape
 from torchgamp.operators.masks import Signs, Subsample
-from torchgamp.tensors import constant, on_each_part
 
 
 class Unitary(Operator):

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from torchgamp._utils.tensors import constant
 from torchgamp.operators.base import Shape
 from torchgamp.operators.transforms import Unitary
-from torchgamp.tensors import constant
 
 
 class Wavelet(Unitary):

@@ -1,17 +1,19 @@
 """Priors: what is known about x before it is measured."""
 
-from torchgamp.priors.base import Posterior, Prior
+from torchgamp.priors.base import Change, Components, Posterior, Prior, SparseMixture, Variant
 from torchgamp.priors.denoiser import Denoiser
+from torchgamp.priors.fitting import fit_prior
 from torchgamp.priors.gaussian import Gaussian
 from torchgamp.priors.laplace import Laplace
 from torchgamp.priors.mixture import GaussianMixture
 from torchgamp.priors.nonnegative import NonNegative
 from torchgamp.priors.slab import Slab, SlabPosterior
-from torchgamp.priors.spike_slab import BernoulliGauss, SpikeSlab
+from torchgamp.priors.spike_slab import BernoulliGauss, SpikeSlab, activity
+from torchgamp.priors.support import Support
 
 __all__ = [
     "BernoulliGauss",
-    "Denoiser",
+    "Change", "Components", "Denoiser",
     "Gaussian",
     "GaussianMixture",
     "Laplace",
@@ -20,5 +22,5 @@ __all__ = [
     "Prior",
     "Slab",
     "SlabPosterior",
-    "SpikeSlab",
+    "SparseMixture", "SpikeSlab", "Support", "Variant", "activity", "fit_prior",
 ]

@@ -1,10 +1,16 @@
 """What a layer needs from a prior."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import torch
 from torch import Tensor
 
-from torchgamp.parameters import Estimator, Params, Part
+from torchgamp._utils.numerics import floored, halves, log_normal, mean_abs2, row_mean
+from torchgamp.parameters import MStep, Params, Part
+
+# A slab without a mean, or with several scales; weights that are softened, or ignored; and
+# nothing, provided that the slab does not depend on the units of each entry.
+Change = Literal["centred", "scales", "capped", "flat", "rescaled"]
 
 
 class Posterior(NamedTuple):
@@ -16,10 +22,30 @@ class Posterior(NamedTuple):
     statistics: Any = None  # whatever the prior's EM step wants to reuse
 
 
+class Components(NamedTuple):
+    """A mixture of Gaussians. Tensors are (components, batch or 1, n or 1)."""
+
+    share: Tensor
+    mean: Tensor
+    var: Tensor
+
+
+class SparseMixture(NamedTuple):
+    """A prior as independent zeros and Gaussians, the form in which supports can be sampled."""
+
+    activity: Tensor  # (batch or 1, n or 1) the probability of being non-zero
+    components: Components
+    free_density: bool  # whether the activity is known only up to a factor
+    # If the slab's scale is unknown: the means, over its root mean square, that it may have.
+    shapes: tuple[float, ...]
+
+
 class Prior(Part):
     """A distribution of x. Complex r means a complex x with circular noise."""
 
     supports_complex = True
+    separable = False  # entries are independent, given the parameters
+    non_negative = False
 
     def start(self, params: Params, energy: Tensor, density: float) -> Params:
         """`params` plus start values for what is missing.
@@ -39,6 +65,40 @@ class Prior(Part):
         """Denoise r (batch, n), where n flattens `shape`. `r_var` is (batch, 1 or n)."""
         raise NotImplementedError
 
-    def update(self, posterior: Posterior, params: Params, em: Estimator) -> Params:
+    def update(self, posterior: Posterior, params: Params, em: MStep) -> Params:
         """One EM step: new values for the parameters that are in `em`."""
         return {}
+
+    def log_normaliser(
+        self, posterior: Posterior, r: Tensor, r_var: Tensor, params: Params
+    ) -> Tensor:
+        """log ∫ prior(x) N(r; x, r_var) dx for each entry, (batch, n), given the `posterior` of this r.
+
+        The default takes the denoiser to keep some Gaussian coefficients of r and drop the rest.
+        """
+        kept = floored(row_mean(posterior.var / r_var))
+        divergence = kept * torch.log1p(mean_abs2(posterior.mean) / (kept * row_mean(r_var)))
+        return log_normal(r - posterior.mean, r_var) - halves(r) * (kept + divergence)
+
+    def log_occam(self, posterior: Posterior, params: Params, em: MStep) -> Tensor | float:
+        """What the evidence loses, beyond the usual, because EM has fitted the parameters."""
+        return 0.0
+
+    def as_mixture(self, params: Params, em: MStep, is_complex: bool) -> SparseMixture | None:
+        """This prior for the sampler of `auto`, or None if it has no such form."""
+        return None
+
+    def variant(self, change: Change, params: Params, em: MStep, r: Tensor, r_var: Tensor) -> "Variant | None":
+        """Another reading of what the user left open, or None if `change` does not apply.
+
+        `params` are the given values, and r and `r_var` those of an earlier run.
+        """
+        return None
+
+
+class Variant(NamedTuple):
+    """A prior, with the values that it is given and those that EM finds."""
+
+    prior: Prior
+    params: Params
+    em: MStep

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import probes
+from torchgamp._utils.numerics import probes
 from torchgamp.parameters import Params
 from torchgamp.priors.base import Posterior, Prior
 

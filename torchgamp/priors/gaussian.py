@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import abs2, floored
-from torchgamp.parameters import Domain, Estimator, Params, Role, slot
-from torchgamp.priors.slab import Slab, SlabPosterior
+from torchgamp._utils.numerics import abs2, floored
+from torchgamp.parameters import Domain, MStep, Params, Role, slot
+from torchgamp.priors.base import Components
+from torchgamp.priors.slab import Slab, SlabPosterior, shapes_by_mean
 
 
 def gaussian_posterior(r: Tensor, r_var: Tensor, mean: Tensor, var: Tensor) -> SlabPosterior:
@@ -31,7 +32,7 @@ def against_spike(evidence: Tensor, r: Tensor, r_var: Tensor) -> Tensor:
 
 
 def gaussian_update(
-    posterior: SlabPosterior, mass: Tensor, em: Estimator, suffix: str = ""
+    posterior: SlabPosterior, mass: Tensor, em: MStep, suffix: str = ""
 ) -> Params:
     """The EM step for the parameters "mean" and "var", each with `suffix` after its name."""
     new, average = {}, em.averager(mass)
@@ -67,6 +68,13 @@ class Gaussian(Slab):
         return SlabPosterior(against_spike(evidence, r, r_var), *rest)
 
     def update(
-        self, posterior: SlabPosterior, support: Tensor, params: Params, em: Estimator
+        self, posterior: SlabPosterior, support: Tensor, params: Params, em: MStep
     ) -> Params:
         return gaussian_update(posterior, support, em)
+
+    def as_components(self, params: Params, is_complex: bool) -> Components:
+        var = params["var"][None]
+        return Components(var.new_ones(1, 1, 1), params["mean"][None], var)
+
+    def shapes(self, params: Params, em: MStep) -> tuple[float, ...]:
+        return shapes_by_mean(["mean"], ["var"], params, em)

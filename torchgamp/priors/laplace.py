@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import floored, positive_normal
-from torchgamp.parameters import Domain, Estimator, Params, Role, slot
-from torchgamp.priors.slab import Slab, SlabPosterior
-from torchgamp.tensors import match_precision
+from torchgamp._utils.numerics import floored, positive_normal
+from torchgamp._utils.tensors import match_precision
+from torchgamp.parameters import Domain, MStep, Params, Role, slot
+from torchgamp.priors.slab import Slab, SlabPosterior, shapes_by_mean
 
 
 class Laplace(Slab):
@@ -41,7 +41,7 @@ class Laplace(Slab):
         )
 
     def update(
-        self, posterior: SlabPosterior, support: Tensor, params: Params, em: Estimator
+        self, posterior: SlabPosterior, support: Tensor, params: Params, em: MStep
     ) -> Params:
         new, average = {}, em.averager(support)
         if "mean" in em:
@@ -50,6 +50,9 @@ class Laplace(Slab):
         if "scale" in em:
             new["scale"] = floored(average("scale", posterior.statistics))
         return new
+
+    def shapes(self, params: Params, em: MStep) -> tuple[float, ...]:
+        return shapes_by_mean(["mean"], ["scale"], params, em)
 
 
 def _real_posterior(r: Tensor, r_var: Tensor, mean: Tensor, scale: Tensor) -> SlabPosterior:

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import abs2, floored
-from torchgamp.parameters import Domain, Estimator, Params, Role, slot
+from torchgamp._utils.numerics import abs2, floored
+from torchgamp.parameters import Domain, MStep, Params, Role, slot
+from torchgamp.priors.base import Components
 from torchgamp.priors.gaussian import against_spike, gaussian_posterior, gaussian_update
-from torchgamp.priors.slab import Slab, SlabPosterior
+from torchgamp.priors.slab import Slab, SlabPosterior, shapes_by_mean
 
 _KINDS = {"share": (Domain.POSITIVE, 0), "mean": (Domain.ANY, 1), "var": (Domain.POSITIVE, 2)}
 _START_RATIO = 6.0  # between the variances of neighbouring components
@@ -66,7 +67,7 @@ class GaussianMixture(Slab):
         return SlabPosterior(evidence, *_mixed(chance, each.mean, each.var), (each, chance))
 
     def update(
-        self, posterior: SlabPosterior, support: Tensor, params: Params, em: Estimator
+        self, posterior: SlabPosterior, support: Tensor, params: Params, em: MStep
     ) -> Params:
         each, chance = posterior.statistics
         new, average = {}, em.averager(support)
@@ -78,6 +79,14 @@ class GaussianMixture(Slab):
             )
             new |= gaussian_update(component, support * chance[k], em, f"_{k}")
         return new
+
+    def as_components(self, params: Params, is_complex: bool) -> Components:
+        share, mean, var = (self._stacked(params, kind) for kind in _KINDS)
+        return Components(share / share.sum(0), mean, var)
+
+    def shapes(self, params: Params, em: MStep) -> tuple[float, ...]:
+        shares, means, sizes = ([f"{kind}_{k}" for k in range(self.components)] for kind in _KINDS)
+        return shapes_by_mean(means, shares + sizes, params, em)
 
     def _stacked(self, params: Params, kind: str) -> Tensor:
         values = [params[f"{kind}_{k}"] for k in range(self.components)]

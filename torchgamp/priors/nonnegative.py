@@ -5,15 +5,15 @@ from typing import Any
 
 from torch import Tensor
 
-from torchgamp.numerics import floored, positive_normal
-from torchgamp.parameters import Domain, Estimator, Params, Role, slot
-from torchgamp.priors.slab import Slab, SlabPosterior
+from torchgamp._utils.numerics import floored, positive_normal
+from torchgamp.parameters import Domain, MStep, Params, Role, slot
+from torchgamp.priors.slab import OFF_CENTRE, Slab, SlabPosterior
 
 
 class NonNegative(Slab):
     """The half-normal distribution: |N(0, var)|."""
 
-    supports_complex = False
+    supports_complex, non_negative = False, True
 
     def __init__(self, var: Any = None) -> None:
         super().__init__()
@@ -34,8 +34,11 @@ class NonNegative(Slab):
         return SlabPosterior(*[moment.to(r.dtype) for moment in moments])
 
     def update(
-        self, posterior: SlabPosterior, support: Tensor, params: Params, em: Estimator
+        self, posterior: SlabPosterior, support: Tensor, params: Params, em: MStep
     ) -> Params:
         if "var" not in em:
             return {}
         return {"var": floored(em.averager(support)("var", posterior.mean**2 + posterior.var))}
+
+    def shapes(self, params: Params, em: MStep) -> tuple[float, ...]:
+        return tuple(shape for shape in OFF_CENTRE if shape > 0 and em.is_free("var"))

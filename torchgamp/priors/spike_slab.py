@@ -5,13 +5,20 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from torchgamp.numerics import floored, log_odds, row_mean
-from torchgamp.parameters import Domain, Estimator, Learn, Params, Role, slot
-from torchgamp.priors.base import Posterior, Prior
+from torchgamp._utils.numerics import abs2, floored, halves, log_normal, log_odds, row_mean
+from torchgamp._utils.tensors import shallow_copy
+from torchgamp.parameters import Domain, Learn, MStep, Params, Role, slot
+from torchgamp.priors.base import Change, Posterior, Prior, SparseMixture, Variant
 from torchgamp.priors.gaussian import Gaussian
-from torchgamp.priors.slab import Slab
+from torchgamp.priors.mixture import GaussianMixture
+from torchgamp.priors.slab import CENTRED, Slab
+from torchgamp.priors.support import Support
 
 TauRule = Literal["reweight", "truncate"]
+
+# Re-weighting makes entries certain to be non-zero, and each wrong one costs a measurement.
+CEILING = 0.85
+_SCALES = 4
 
 
 def activity(params: Params) -> Tensor:
@@ -26,28 +33,37 @@ class SpikeSlab(Prior):
     """Entry j is drawn from `slab` with probability min(1, tau·weights[j]), and is else zero.
 
     When EM wants tau > 1, the rule "reweight" allows it, which scales the weights up and clips
-    them at 1. "truncate" caps tau at 1.
+    them at 1. "truncate" caps tau at 1. Entries are independent unless `support` ties them.
     """
 
     def __init__(
-        self, slab: Slab, tau: Any = None, weights: Any = None, *, tau_rule: TauRule = "reweight"
+        self, slab: Slab, tau: Any = None, weights: Any = None, *, tau_rule: TauRule = "reweight", support: Support | None = None
     ) -> None:
         super().__init__()
         if not isinstance(slab, Slab):
             raise TypeError(f"slab must be a slab such as Gaussian() or Laplace(), not {slab!r}")
         if tau_rule not in ("reweight", "truncate"):
             raise ValueError(f"tau_rule must be 'reweight' or 'truncate', not {tau_rule!r}")
+        if not (support is None or isinstance(support, Support)):
+            raise TypeError(f"support must be a subclass of Support, not {support!r}")
         may_exceed_one = weights is not None and tau_rule == "reweight"
         bounded = isinstance(tau, Learn) or not may_exceed_one
         self.slab, self.tau_rule = slab, tau_rule
+        self.support, self.separable = support or Support(), support is None
         self.scalable, self.supports_complex = slab.scalable, slab.supports_complex
+        self.non_negative = slab.non_negative
         self.tau = slot(Role("tau", Domain.PROBABILITY if bounded else Domain.NON_NEGATIVE), tau)
         self.weights = slot(
-            Role("weights", Domain.PROBABILITY), 1.0 if weights is None else weights
+            Role("weights", Domain.PROBABILITY, per_entry=True), 1.0 if weights is None else weights
         )
 
+    def arguments(self) -> dict[str, Any]:
+        """What rebuilds this prior."""
+        names = ["slab", "tau", "weights", "tau_rule"] + ([] if self.separable else ["support"])
+        return {name: getattr(self, name) for name in names}
+
     def start(self, params: Params, energy: Tensor, density: float) -> Params:
-        params = dict(params)
+        params = dict(self.support.start(params, energy))
         if "weights" not in params:
             params.setdefault("tau", torch.ones_like(energy))
             params["weights"] = (density / floored(params["tau"])).clamp(max=1)
@@ -66,13 +82,13 @@ class SpikeSlab(Prior):
     ) -> Posterior:
         slab = self.slab(r, r_var, params)
         p = activity(params)
-        support = (slab.evidence + log_odds(p)).sigmoid_()
+        support = self.support(slab.evidence, log_odds(p), params, shape or r.shape[1:])
         return Posterior(*_with_spike(support, slab.mean, slab.var), support, (slab, p))
 
-    def update(self, posterior: Posterior, params: Params, em: Estimator) -> Params:
+    def update(self, posterior: Posterior, params: Params, em: MStep) -> Params:
         slab, p = posterior.statistics
         support = posterior.support
-        new = self.slab.update(slab, support, params, em)
+        new = self.slab.update(slab, support, params, em) | self.support.update(support, params, em)
         if "weights" in em:  # only τ·w is identifiable, so τ keeps its value
             weights = em.averager()("weights", support) / floored(params["tau"])
             # Estimates stay off 0 and 1, from which no evidence could bring them back.
@@ -87,6 +103,59 @@ class SpikeSlab(Prior):
             )
             new["tau"] = self._capped(params["tau"] * growth)
         return new
+
+    def log_normaliser(
+        self, posterior: Posterior, r: Tensor, r_var: Tensor, params: Params
+    ) -> Tensor:
+        slab, p = posterior.statistics
+        either = torch.logaddexp(torch.log1p(-p), slab.evidence + floored(p).log())
+        return either + log_normal(r, r_var)
+
+    def log_occam(self, posterior: Posterior, params: Params, em: MStep) -> Tensor | float:
+        """A slab can fit a few entries by closing in on them, and its mean pays for that."""
+        if not any(slot.role.power == 1 and em.is_free(slot.role.name) for slot in self.slots()):
+            return 0.0
+        mean, var = self.slab.moments(params, posterior.mean.is_complex())
+        return -halves(posterior.mean) * torch.log1p(row_mean(abs2(mean) / var))
+
+    def as_mixture(self, params: Params, em: MStep, is_complex: bool) -> SparseMixture | None:
+        if not self.separable:
+            return None
+        shapes = self.slab.shapes(params, em)
+        return SparseMixture(
+            activity(params),
+            self.slab.as_components(params, is_complex),
+            "tau" in em or "weights" in em,
+            CENTRED if is_complex and shapes else shapes,  # a complex mean has any phase
+        )
+
+    def variant(self, change: Change, params: Params, em: MStep, r: Tensor, r_var: Tensor) -> Variant | None:
+        if change in ("capped", "flat"):
+            weights = params.get("weights")
+            if weights is None or weights.shape[-1] == 1 or "tau" not in em or "weights" in em:
+                return None
+            flat, capped = {"weights": weights.sign()}, {"ceiling": r_var.new_full((1, 1), CEILING)}
+            return Variant(self, params | (flat if change == "flat" else capped), em)
+        shapes = self.slab.shapes(params, em)
+        if change == "rescaled":
+            return Variant(self, params, em) if shapes else None
+        if not set(CENTRED) <= set(shapes):
+            return None
+        roles = [slot.role for slot in self.slab.slots()]
+        if change == "centred":
+            means = {r.name: r_var.new_zeros(1, 1) for r in roles if r.name.startswith("mean")}
+            return Variant(self, params | means, em.without(*means)) if shapes != CENTRED else None
+        # The scales start evenly between the noise and the largest entry, in their logarithm.
+        low = 8 * r_var.detach().amin(-1, keepdim=True)
+        span = (abs2(r.detach()).amax(-1, keepdim=True) / low).clamp_min(8)
+        starts = {f"var_{k}": low * span ** (k / (_SCALES - 1)) for k in range(_SCALES)}
+        means = {f"mean_{k}": r_var.new_zeros(1, 1) for k in range(_SCALES)}
+        kept = em.without(*[role.name for role in roles])
+        free = dict.fromkeys([*starts, *[f"share_{k}" for k in range(_SCALES)]])
+        twin = shallow_copy(self)
+        twin.slab = GaussianMixture(_SCALES, mean=0.0)
+        given = {k: v for k, v in params.items() if k not in [role.name for role in roles]}
+        return Variant(twin, given | starts | means, MStep(kept.pools | free, kept.shapes))
 
     def _capped(self, tau: Tensor) -> Tensor:
         return tau.clamp(min=1e-9, max=1.0 if self.tau_rule == "truncate" else 1e9)
@@ -103,8 +172,9 @@ class BernoulliGauss(SpikeSlab):
         weights: Any = None,
         *,
         tau_rule: TauRule = "reweight",
+        support: Support | None = None,
     ) -> None:
-        super().__init__(Gaussian(mean, var), tau, weights, tau_rule=tau_rule)
+        super().__init__(Gaussian(mean, var), tau, weights, tau_rule=tau_rule, support=support)
 
 
 def _with_spike(share: Tensor, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:

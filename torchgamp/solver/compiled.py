@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from torchgamp._utils.tensors import map_tensors
 from torchgamp.layers import Layer, Problem, State
-from torchgamp.tensors import map_tensors
 
 _LAUNCH_BOUND = 2**16  # entries of x below which a GPU mostly waits for kernel launches
 

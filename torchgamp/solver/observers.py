@@ -1,48 +1,39 @@
-"""Watching a run: the history and the progress bar."""
+"""Following a solve: the history and the progress bar."""
 
 import numpy as np
 import torch
 
+from torchgamp._utils.tensors import map_tensors
 from torchgamp.layers import State
-from torchgamp.result import Estimate
-from torchgamp.solver.iterate import estimate_of, overwritten
+from torchgamp.solver.outcome import gathered
 
 
-class Watcher:
-    """Sees every iteration of every attempt."""
+class Recorder:
+    """Sees every iteration of every run."""
 
-    def __init__(self, history: bool, progress: bool) -> None:
-        self.steps: list[Estimate] | None = [] if history else None
+    def __init__(self, batch: int, history: bool, progress: bool) -> None:
+        self.batch = batch
+        self.steps: list[State] | None = [] if history else None
         self.bar = None
         if progress:
             from tqdm.auto import tqdm
 
             self.bar = tqdm(desc="solve", unit=" iterations")
 
-    def begin(self, start: Estimate) -> None:
-        """Take the start of the whole batch, which stands for signals that have not yet run."""
-        self.latest = start
-
     def see(self, positions: np.ndarray, state: State) -> None:
+        """Take the `state` of the signals at `positions`. The others repeat their last one."""
         if self.steps is not None:
-            self.latest = overwritten(self.latest, positions, estimate_of(state))
-            self.steps.append(self.latest)
+            state = state._replace(params=state.params._replace(layer={}), memory=None)
+            latest = self.steps[-1] if self.steps else self._blank(state)
+            self.steps.append(gathered([(np.arange(self.batch), latest), (positions, state)]))
         if self.bar is not None:
             self.bar.set_postfix(running=len(positions), refresh=False)
             self.bar.update()
 
-    def finish(self) -> Estimate | None:
-        """The history, if one was kept. A signal that has stopped repeats its last iterate."""
+    def close(self) -> None:
         if self.bar is not None:
             self.bar.close()
-        return stack_estimates(self.steps) if self.steps else None
 
-
-def stack_estimates(steps: list[Estimate]) -> Estimate:
-    """One estimate with a leading dimension of iterations."""
-    params = {
-        name: torch.stack(torch.broadcast_tensors(*[step.params[name] for step in steps]))
-        for name in steps[0].params
-    }
-    x, x_var, support = map(torch.stack, list(zip(*steps, strict=True))[:3])
-    return Estimate(x, x_var, support, params)
+    def _blank(self, state: State) -> State:
+        """What stands for the signals that have not yet run."""
+        return map_tensors(lambda leaf: torch.zeros_like(leaf[:1]), state)

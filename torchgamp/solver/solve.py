@@ -1,24 +1,23 @@
 """`solve`: the options, and what the user is told."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
-from torchgamp.channels import Channel, Likelihood
-from torchgamp.framing import pose
-from torchgamp.layers import LAYERS, Variance
-from torchgamp.operators import Functions, as_operator
-from torchgamp.priors import Denoiser, Prior
-from torchgamp.result import ConvergenceWarning, Result, Status
-from torchgamp.solver.ladder import Ladder, Limits
-from torchgamp.solver.observers import Watcher
-from torchgamp.solver.plan import Attempt, attempts
+from torchgamp._utils.tensors import map_tensors, without_autocast
+from torchgamp.channels import Channel
+from torchgamp.framing import Posed, pose
+from torchgamp.layers import Layer, State, Variance, make_layer
+from torchgamp.priors import Prior
+from torchgamp.solver.auto import search
+from torchgamp.solver.iterate import Limits, run
+from torchgamp.solver.observers import Recorder
+from torchgamp.solver.outcome import Outcome
+from torchgamp.solver.result import ConvergenceWarning, Result, Status
 from torchgamp.solver.warm import warm_guess
-from torchgamp.tensors import without_autocast
 
 
 def solve(
@@ -27,7 +26,7 @@ def solve(
     prior: Prior | None = None,
     channel: Channel | None = None,
     *,
-    algorithm: str = "auto",
+    algorithm: str | Layer = "auto",
     variance: Variance = "uniform",
     damping: Any = None,
     real: bool = False,
@@ -43,7 +42,7 @@ def solve(
 
     Args:
         prior, channel: default to `BernoulliGauss()` and `AWGN()`, all estimated by EM.
-        algorithm: "auto", "gamp", "vamp" or "amp".
+        algorithm: "auto", "gamp", "vamp", "sbl", "amp" or a `Layer`.
         variance: "uniform", or "entry" for one variance per entry.
         damping: the share of each new message that is kept, in (0, 1].
         real: x is real although y or A is complex.
@@ -56,54 +55,59 @@ def solve(
         progress: show a progress bar.
         compile: fuse the layer with `torch.compile`, which takes seconds on the first calls.
     """
-    _check_options(algorithm, max_iter, tol)
-    first = LAYERS["gamp" if algorithm == "auto" else algorithm]
-    layer = first(prior, channel, variance=variance, damping=damping)
-    operator = as_operator(A, y)
-    may_need_grad = _may_need_grad([layer, operator], [y, start, *(params or {}).values()])
-
-    owner = operator if isinstance(A, list | tuple) else A
-    watcher = Watcher(history, progress)
-    with torch.inference_mode(not may_need_grad):
-        posed = pose(layer, y, operator, real, params)
-        with without_autocast(posed.problem.y):
-            guess = None if start is None else warm_guess(start, layer, posed)
-            plan: Iterable[Attempt] = [Attempt(algorithm, variance, supervised=False)]
-            if algorithm == "auto":
-                plan = attempts(posed.problem, variance, owner)
-            ladder = Ladder(layer, posed, guess, owner, watcher)
-            ladder.climb(plan, Limits(max_iter, tol, compile))
-    _warn_of_failures(ladder.outcome.status, algorithm, tol)
-    return ladder.result()
+    _check_limits(max_iter, tol)
+    automatic, limits = algorithm == "auto", Limits(max_iter, tol, compile)
+    options = {"prior": prior, "channel": channel, "variance": variance, "damping": damping}
+    layer = make_layer("gamp" if automatic else algorithm, **options)
+    posed = pose(layer, y, A, real, params)
+    recorder = Recorder(len(posed.problem.y), history, progress)
+    with without_autocast(posed.problem.y):
+        guess = None if start is None else warm_guess(start, layer, posed)
+        if automatic and len(posed.problem.y):
+            outcome = search(layer, posed, guess, limits, recorder.see)
+        else:
+            problem = layer.prepare(posed.problem)
+            outcome = run(layer, problem, posed.params, guess, limits, recorder.see)
+    recorder.close()
+    _warn_of_failures(outcome.status, automatic, tol)
+    return _result(outcome, recorder.steps, layer, posed)
 
 
-def _may_need_grad(modules: list[nn.Module], inputs: list[Any]) -> bool:
-    """False only if no gradient can be wanted, which allows the faster inference mode."""
-    if not torch.is_grad_enabled():
-        return False
-    for module in (part for whole in modules for part in whole.modules()):
-        is_ours = type(module).__module__.startswith("torchgamp.")
-        if not is_ours or isinstance(module, Functions | Denoiser | Likelihood):
-            return True  # the user's code may close over anything
-        inputs += [*module._parameters.values(), *module._buffers.values()]
-    return any(getattr(value, "requires_grad", False) for value in inputs)
+def _result(outcome: Outcome, steps: list[State] | None, layer: Layer, posed: Posed) -> Result:
+    frame = posed.frame
+
+    def with_corrections(state: State) -> State:
+        return state._replace(params=state.params._replace(layer=posed.params.layer))
+
+    rows = 0 if layer.channel.discrete else posed.problem.operator.m
+    log_evidence = frame.log_density(outcome.log_evidence, rows)
+    # Tensors made in inference mode could not take part in the user's later gradients.
+    estimate = map_tensors(
+        lambda t: t.clone() if t.is_inference() else t,
+        frame.outward(with_corrections(outcome.state)),
+    )
+    status, iterations = (
+        torch.from_numpy(array).to(log_evidence.device).reshape(frame.batch)
+        for array in (outcome.status, outcome.iterations)
+    )
+    history = frame.outward_each(list(map(with_corrections, steps))) if steps else None
+    algorithm = outcome.algorithm.reshape(frame.batch).tolist()
+    return Result(*estimate, status, iterations, algorithm, log_evidence, history)
 
 
-def _check_options(algorithm: str, max_iter: int, tol: float) -> None:
-    if algorithm != "auto" and algorithm not in LAYERS:
-        raise ValueError(f"algorithm must be one of {['auto', *LAYERS]}, not {algorithm!r}")
+def _check_limits(max_iter: int, tol: float) -> None:
     if not isinstance(max_iter, int | np.integer) or max_iter < 1:
         raise ValueError(f"max_iter must be a whole number from 1 up, not {max_iter!r}")
     if not tol >= 0:
         raise ValueError(f"tol must be zero or positive, not {tol!r}")
 
 
-def _warn_of_failures(status: np.ndarray, algorithm: str, tol: float) -> None:
+def _warn_of_failures(status: np.ndarray, automatic: bool, tol: float) -> None:
     diverged = int((status == Status.DIVERGED).sum())
     unfinished = int((status == Status.OUT_OF_ITERATIONS).sum()) if tol > 0 else 0
     if not diverged + unfinished:
         return
-    if algorithm != "auto":
+    if not automatic:
         advice = "Try algorithm='auto', or damping=0.5" if diverged else "Try a larger max_iter"
     else:
         advice = "x may be too dense for so few measurements: try more of them, a prior or "

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchgamp._utils.numerics import sum_abs2
 from torchgamp.layers import State
-from torchgamp.numerics import sum_abs2
 
 _GOOD_FIT = 10**-1.5  # expected NMSE
 _PLATEAU_TIGHTENING = 5e-3
@@ -18,16 +18,15 @@ _BLOW_UP = 1e4
 _UNSEEN = 1e10  # an r_var this much above the least belongs to an empty column
 
 
-class Verdict(NamedTuple):
+class Decision(NamedTuple):
     """(running signals,) arrays."""
 
     better: np.ndarray  # this iterate is the signal's best
     converged: np.ndarray
     diverged: np.ndarray
-    nmse: np.ndarray  # expected
 
 
-class Referee:
+class Stopping:
     """Follows the running signals. Unless they are `joint`, each is judged on its own.
 
     A signal whose error has not fallen for `patience` iterations counts as diverged.
@@ -37,7 +36,7 @@ class Referee:
         self, x: Tensor, tol: float, patience: float, joint: bool, has_slow_modes: bool
     ) -> None:
         self.tol, self.patience, self.joint = tol, patience, joint
-        self.landing = _SLOW_MODE_TIGHTENING if has_slow_modes else 1.0
+        self.tightening = _SLOW_MODE_TIGHTENING if has_slow_modes else 1.0
         self.rounding = max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
         self.every = 2 if x.is_cpu else 4  # on a GPU, each check also waits for the device
         self.next_check = 1
@@ -48,18 +47,17 @@ class Referee:
     def drop(self, done: np.ndarray) -> None:
         self.records = self.records[:, ~done]
 
-    def judge(self, iteration: int, state: State, previous_x: Tensor) -> Verdict:
+    def judge(self, iteration: int, state: State, previous_x: Tensor) -> Decision:
         least, least_at, earlier_pace, scale = self.records
         sums = _sums(state, previous_x)
         if self.joint:
             sums[:] = sums.sum(1, keepdims=True)
         step, variance, energy = sums
         error = variance + step  # an estimate that still moves cannot be trusted further
-        nmse = error / (energy + 1e-300)
         self.next_check = iteration + max(self.every, 3 * (iteration < 10))  # few stop this early
         if not self.tol:  # every iteration was asked for, so the latest finite one is the answer
             finite = np.isfinite(error + energy)
-            return Verdict(finite, np.zeros_like(finite), ~finite, nmse)
+            return Decision(finite, np.zeros_like(finite), ~finite)
         if iteration == 1:
             scale[:] = error + energy
 
@@ -67,8 +65,10 @@ class Referee:
         # run crawls for a long time before it finds the signal. So unless the fit is good and
         # the steps are dying away, or lead nowhere, the tolerance is far tighter.
         pace, waited = step / (variance + 1e-300), iteration - least_at
-        slack = np.where(waited > _STALL, 10.0, self.landing * (pace < 0.5 * earlier_pace))
+        slack = np.where(waited > _STALL, 10.0, self.tightening * (pace < 0.5 * earlier_pace))
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
+        # An estimate may pause while its variance is still falling, and then move on.
+        slack = slack * (error > 0.25 * least) if iteration > 1 else slack
         diverged = ~(error < _BLOW_UP * scale)
         converged = (step <= self.tol * slack * variance + self.rounding * energy) & ~diverged
         better = converged | (error < least)
@@ -76,7 +76,7 @@ class Referee:
 
         least[better], least_at[better] = error[better], iteration
         earlier_pace[:] = pace
-        return Verdict(better, converged, diverged, nmse)
+        return Decision(better, converged, diverged)
 
 
 def _sums(state: State, previous_x: Tensor) -> np.ndarray:
@@ -84,8 +84,8 @@ def _sums(state: State, previous_x: Tensor) -> np.ndarray:
     x, x_var = state.x, state.x_var
     if state.r_var.shape[-1] > 1:  # no iteration can improve entries that A does not see
         x_var = x_var * (state.r_var < _UNSEEN * state.r_var.amin(-1, keepdim=True))
-    step = sum_abs2(x - previous_x)
-    if "damping" in state.params:  # which shortens the steps, but not the way still to go
-        step = step / state.params["damping"][:, :1].square()
-    sums = torch.cat([step, x_var.sum(-1, keepdim=True), sum_abs2(x)], -1)
+    step = x - previous_x
+    if "damping" in state.params.layer:  # which shortens the steps, but not the way still to go
+        step = step / state.params.layer["damping"]
+    sums = torch.cat([sum_abs2(step), x_var.sum(-1, keepdim=True), sum_abs2(x)], -1)
     return sums.numpy(force=True).T.astype(np.float64)

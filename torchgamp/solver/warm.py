@@ -3,14 +3,13 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from torchgamp._utils.numerics import floored, mean_abs2, row_mean
 from torchgamp.framing import Posed
 from torchgamp.framing.frame import Reading
-from torchgamp.layers import Guess, Layer
-from torchgamp.numerics import floored, mean_abs2, probes, row_mean
+from torchgamp.layers import Guess, Layer, Parameters
 from torchgamp.parameters import Domain, Role
-from torchgamp.result import Result
+from torchgamp.solver.result import Result
 
 _X, _X_VAR = Role("start", Domain.ANY, power=1), Role("start", Domain.NON_NEGATIVE, power=2)
 _MAX_MISFIT = 0.3  # the share of y's energy that a useful start may leave unexplained
@@ -24,7 +23,7 @@ def warm_guess(start: Any, layer: Layer, posed: Posed) -> Guess:
     x = x.to(problem.y.dtype).expand(len(problem.y), problem.operator.n)
     v = problem.energy
     q, _ = layer.channel(
-        problem.y, problem.operator.matvec(x), v, layer.channel.start(posed.params, v)
+        problem.y, problem.operator.matvec(x), v, layer.channel.start(posed.params.channel, v)
     )
     misfit = mean_abs2(q) * v
     # y may have changed since, and a variance too small for the residual would throw x away.
@@ -32,15 +31,11 @@ def warm_guess(start: Any, layer: Layer, posed: Posed) -> Guess:
     if is_result:
         earlier = frame.inward(_X_VAR, start.x_var, "entry")
         x_var = torch.where(x_var > 100 * row_mean(earlier), x_var, earlier)
-        for name in problem.em.pools.keys() & start.params.keys():
-            value = start.params[name]
-            reading: Reading = "signal" if value.ndim == start.status.ndim else "entry"
-            value = frame.inward(frame.roles[name], value, reading)
-            params[name] = value if problem.em.is_pooled(name) else row_mean(value)
-    return Guess(x, x_var, params, misfit < _MAX_MISFIT)
-
-
-def shaken(x: Tensor) -> Guess:
-    """A start as far from x as x is from zero, which still remembers x."""
-    energy = floored(mean_abs2(x))
-    return Guess(x + energy.sqrt() * probes(1, x.shape[-1], energy), energy, {}, energy > 0)
+        for name, key in frame.names.items():
+            if problem.em.updates(key) and name in start.params:
+                role, value = frame.roles[key], start.params[name]
+                reading: Reading = "signal" if value.ndim == start.status.ndim else "entry"
+                value = frame.inward(role, value, reading)
+                kept = role.shape is not None or getattr(problem.em, key[0]).is_pooled(key[1])
+                params[key] = value if kept else row_mean(value)
+    return Guess(x, x_var, Parameters.of(params), misfit < _MAX_MISFIT)

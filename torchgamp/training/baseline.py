@@ -2,8 +2,8 @@
 
 import torch
 
-from torchgamp.encoder import linear_estimate
-from torchgamp.numerics import nmse_db
+from torchgamp._utils.numerics import nmse_db
+from torchgamp.networks.encoder import linear_estimate
 from torchgamp.training.data import TRAIN, SeededData
 
 

@@ -6,13 +6,13 @@ from typing import Any, Literal
 import torch
 
 from torchgamp.channels import AWGN
-from torchgamp.encoder import PriorEncoder
 from torchgamp.layers import Variance
+from torchgamp.networks.encoder import PriorEncoder
+from torchgamp.networks.unrolled import Gradient, Unrolled
 from torchgamp.operators import as_operator
 from torchgamp.parameters import EM, Learn
 from torchgamp.priors import BernoulliGauss
 from torchgamp.training.module import Loss, UnrolledModule
-from torchgamp.unrolled import Gradient, Unrolled
 
 
 @dataclass
@@ -56,7 +56,7 @@ class ConfiguredModule(UnrolledModule):
     def __init__(
         self,
         A: Any,
-        algorithm: Literal["gamp", "vamp", "amp"] = "gamp",
+        algorithm: Literal["gamp", "vamp", "sbl", "amp"] = "gamp",
         layers: int = 10,
         tau: Setting = "em",
         weights: Setting = 1.0,

@@ -11,10 +11,10 @@ from torch import Generator, Tensor
 from torch.utils.data import Dataset
 
 from torchgamp import problems
-from torchgamp.arrays import pick, read_arrays
+from torchgamp._utils.arrays import pick, read_arrays
+from torchgamp._utils.tensors import as_tensor, working_dtype
 from torchgamp.matrices import family
 from torchgamp.operators import as_operator
-from torchgamp.tensors import as_tensor, working_dtype
 
 Batch = dict[str, Tensor]
 MATRIX, TRAIN, VALIDATION, TEST = range(4)

@@ -7,13 +7,13 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from torchgamp.checkpoint import LIGHTNING_KEY, record
-from torchgamp.numerics import abs2
+from torchgamp._utils.numerics import abs2
+from torchgamp.networks.checkpoint import LIGHTNING_KEY, record
+from torchgamp.networks.unrolled import Unrolled
 from torchgamp.operators import Dense, Subsample
 from torchgamp.parameters import Learned
 from torchgamp.problems import generator_for
 from torchgamp.training.data import Batch
-from torchgamp.unrolled import Unrolled
 
 Loss = Literal["last", "all", "split"]
 
@@ -147,7 +147,7 @@ def _split_error(net: Unrolled, batch: Batch, depth: int | None, seed: int) -> T
     y = batch["y"].flatten(1)
     order = torch.randperm(A.m, generator=generator_for(seed)).to(y.device)
     hidden, shown = order.tensor_split([max(1, round(_HELD_OUT_ROWS * A.m))])
-    part = A.matrix()[..., shown, :] if isinstance(A, Dense) else Subsample(shown, A.out_shape) @ A
+    part = A.to_matrix(y)[..., shown, :] if A.dense else Subsample(shown, A.out_shape) @ A
     frame, states = net.run(y[:, shown], part, depth=depth)
     predicted = A.matvec(frame.signal(states[-1].x).flatten(1))
     return _relative(predicted[:, hidden], y[:, hidden])[None]

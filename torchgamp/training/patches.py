@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchgamp.arrays import read_image
+from torchgamp._utils.arrays import read_image
 from torchgamp.operators import DCT
 from torchgamp.training.data import TEST, Batch, SeededData
 

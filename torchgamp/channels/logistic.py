@@ -1,0 +1,64 @@
+"""Binary labels."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchgamp._utils.tensors import can_inspect, constant
+from torchgamp.channels.base import Channel
+from torchgamp.parameters import Params
+
+
+class Logistic(Channel):
+    """y is 1 with probability sigmoid(z), and else 0."""
+
+    scalable = additive = supports_complex = False
+    discrete = True
+
+    def encode(self, y: Tensor) -> Tensor:
+        """The labels as signs."""
+        if can_inspect(y) and ((y != 0) & (y != 1)).any():
+            raise ValueError("y must hold only 0 and 1 for Logistic; for labels ±1, pass y > 0")
+        return 2 * y - 1
+
+    def energy(self, y: Tensor) -> Tensor:
+        """Labels do not show the size of z, so this is that of the logistic noise."""
+        return torch.full_like(y[:, :1], math.pi**2 / 3)
+
+    def forward(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> tuple[Tensor, Tensor]:
+        mirrored, t, gain, log_weights, log_mass = _probits(y * o, v)
+        slopes = gain * (log_weights - log_mass - 0.5 * (t * t + math.log(2 * math.pi))).exp()
+        q = slopes.sum(0)
+        u = q * q + (slopes * t * gain).sum(0)
+        return y * torch.where(mirrored, 1 - q, q).to(o.dtype), u.to(o.dtype)
+
+    def log_normaliser(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> Tensor:
+        mirrored, *_, log_mass = _probits(y * o, v)
+        return (log_mass + mirrored * (y * o + v / 2)).to(o.dtype)
+
+    def simulate(self, z: Tensor, params: Params, generator: torch.Generator) -> Tensor:
+        return torch.bernoulli(z.sigmoid(), generator=generator)
+
+
+def _probits(margin: Tensor, v: Tensor) -> tuple[Tensor, ...]:
+    """E[sigmoid(z)] for z ~ N(margin, v), as Σ weight·Φ(t) with t = gain·margin.
+
+    Probits lack the exponential tail, so sigmoid(z) = e^z·sigmoid(−z) mirrors low margins.
+    Returns where it did, t, the gains, the log-weights and the log of the sum.
+    """
+    margin, v = margin.double(), v.double()
+    variances, log_weights = constant(_scale_mixture, margin)
+    mirrored, gain = margin < -v / 2, (v + variances).rsqrt()
+    t = torch.where(mirrored, -margin - v, margin) * gain
+    return mirrored, t, gain, log_weights, (log_weights + torch.special.log_ndtr(t)).logsumexp(0)
+
+
+def _scale_mixture(dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Variances and log-weights, (2, 9, 1, 1). Logistic noise is normal noise times twice a
+    Kolmogorov variable, whose density is sampled evenly in its logarithm.
+    """
+    sizes = 0.36 * 1.3 ** torch.arange(9, dtype=dtype, device=device)
+    k = torch.arange(1, 20, dtype=dtype, device=device)[:, None]
+    masses = ((-1) ** (k - 1) * (k * sizes) ** 2 * torch.exp(-2 * (k * sizes) ** 2)).sum(0)
+    return torch.stack([4 * sizes**2, (masses / masses.sum()).log()])[..., None, None]

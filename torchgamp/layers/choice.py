@@ -1,0 +1,30 @@
+"""From the argument `algorithm` to a layer."""
+
+from typing import Any
+
+from torchgamp.layers.amp import AMPLayer
+from torchgamp.layers.base import Layer
+from torchgamp.layers.gamp import GAMPLayer
+from torchgamp.layers.sbl import SBLLayer
+from torchgamp.layers.vamp import VAMPLayer
+
+LAYERS: dict[str, type[Layer]] = {
+    kind.name: kind for kind in (GAMPLayer, VAMPLayer, SBLLayer, AMPLayer)
+}
+
+
+def make_layer(algorithm: str | Layer, **options: Any) -> Layer:
+    """The layer called `algorithm`, built with `options`, or the user's own layer as it is."""
+    if isinstance(algorithm, Layer):
+        for name, value in options.items():
+            if value is not None and not (name == "variance" and value == "uniform"):
+                raise ValueError(
+                    f"algorithm is a layer, which has its own {name}; give {name} to the layer"
+                )
+        return algorithm
+    if not isinstance(algorithm, str) or algorithm not in LAYERS:
+        raise ValueError(
+            f"algorithm must be one of {list(LAYERS)}, an instance of Layer or, for solve, "
+            f"'auto'; got {algorithm!r}"
+        )
+    return LAYERS[algorithm](**options)

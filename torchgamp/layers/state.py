@@ -1,0 +1,88 @@
+"""What layers read and write."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from torchgamp.operators import Operator
+from torchgamp.operators.cache import Cache
+from torchgamp.parameters import MStep, Params
+
+Key = tuple[str, str]  # a field of `Parameters`, and a name in it
+
+
+class Parameters(NamedTuple):
+    """The values of each part's parameters."""
+
+    prior: Params
+    channel: Params
+    layer: Params
+
+    def updated(self, prior: Params | None = None, channel: Params | None = None, layer: Params | None = None) -> "Parameters":
+        return Parameters(
+            self.prior | prior if prior else self.prior,
+            self.channel | channel if channel else self.channel,
+            self.layer | layer if layer else self.layer,
+        )
+
+    def items(self) -> Iterator[tuple[Key, Tensor]]:
+        for part, values in zip(self._fields, self, strict=True):
+            for name, value in values.items():
+                yield (part, name), value
+
+    @staticmethod
+    def of(values: Mapping[Key, Tensor]) -> "Parameters":
+        parts = ("prior", "channel", "layer")
+        return Parameters(*[{k[1]: v for k, v in values.items() if k[0] == p} for p in parts])
+
+
+class MSteps(NamedTuple):
+    """What EM updates in each part."""
+
+    prior: MStep
+    channel: MStep
+
+    def updates(self, key: Key) -> bool:
+        return key[1] in getattr(self, key[0], ())
+
+    def is_pooled(self) -> bool:
+        return bool(self.prior.shapes or self.channel.shapes)
+
+    def couples_signals(self) -> bool:
+        return self.prior.couples_signals or self.channel.couples_signals
+
+
+class Problem(NamedTuple):
+    """What stays the same in every iteration. Tensors lead with the batch, or 1 if shared."""
+
+    y: Tensor  # (batch, ..., m) as encoded by the channel
+    operator: Operator
+    squared_norm: Tensor  # (·, 1) ‖A‖²_F
+    energy: Tensor  # (batch, 1) the mean |z|² that y suggests
+    signal_energy: Tensor  # (batch, 1) the mean |x|² that y suggests
+    shape: tuple[int, ...]  # of one signal; layers see it flattened to n
+    em: MSteps
+    cache: Cache  # for decompositions of A
+    prepared: Any = None  # whatever `Layer.prepare` works out for its own use
+
+
+class State(NamedTuple):
+    """What one iteration hands to the next. Tensors are (batch, n) unless noted."""
+
+    x: Tensor
+    x_var: Tensor
+    support: Tensor
+    r: Tensor  # what the prior denoised, x + N(0, r_var)
+    r_var: Tensor  # (batch, 1 or n)
+    params: Parameters
+    memory: Any = None  # the algorithm's own messages: tensors in tuples or dicts
+
+
+class Guess(NamedTuple):
+    """A warm start."""
+
+    x: Tensor  # (batch, n)
+    x_var: Tensor  # (batch, 1 or n)
+    params: Parameters  # start values for EM
+    usable: Tensor  # (batch, 1) booleans; the other signals start cold

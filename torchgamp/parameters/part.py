@@ -1,0 +1,34 @@
+"""The base class of priors, channels and layers."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from torch import nn
+
+from torchgamp._utils.tensors import shallow_copy
+from torchgamp.parameters.slots import Learned, Slot
+
+
+class Part(nn.Module):
+    """A prior, slab, channel or layer: a module whose parameters are slots."""
+
+    # Whether scaling the data and each slot by its `Role.power` just scales the answer.
+    scalable = True
+
+    def slots(self) -> Iterator[Slot]:
+        """The slots of this part and of the parts inside it."""
+        for child in self.children():
+            if isinstance(child, Slot):
+                yield child
+            elif isinstance(child, Part):
+                yield from child.slots()
+
+    def with_depth(self, layers: int) -> Self:
+        """A copy whose per-layer parameters have `layers` values; all others stay shared."""
+        twin = shallow_copy(self)
+        for name, child in self.named_children():
+            if isinstance(child, Part):
+                setattr(twin, name, child.with_depth(layers))
+            elif isinstance(child, Learned) and child.per_layer:
+                setattr(twin, name, child.stacked(layers))
+        return twin

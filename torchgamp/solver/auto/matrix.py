@@ -1,0 +1,120 @@
+"""Cheap facts about A that say which algorithm it suits. Each is a (batch or 1,) array."""
+
+import functools
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchgamp._utils.numerics import abs2, floored, probes
+from torchgamp.layers import Problem
+from torchgamp.layers.linear import uniform_step
+from torchgamp.operators import Dense
+from torchgamp.operators.base import Stacked
+from torchgamp.operators.spectrum import Spectrum, spectrum
+
+# The spread of AAᴴ's eigenvalues, over that for i.i.d. entries, at which GAMP starts to ring.
+SPREAD = 1.2
+# The ratio of squared column norms, beyond chance, at which one shared variance misleads.
+UNEVEN = 1.5
+ALIKE = 0.35  # a correlation between typical columns that matters, unless chance explains it
+_SKETCH_ROWS = 32
+_MAX_STORED, _MAX_FORMED = 2**26, 2**23  # entries
+
+
+class MatrixFacts:
+    """Each fact is found when it is first asked for."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.operator, self.like = problem, problem.operator, problem.energy
+
+    @functools.cached_property
+    def sketch(self) -> Tensor:
+        """A few rows, (batch or 1, rows, n), in which columns relate as they do in A."""
+        with torch.no_grad():
+            return self.operator.sketch(_SKETCH_ROWS, self.like)
+
+    @property
+    def formable(self) -> bool:
+        """Whether A fits in memory as a dense matrix in double precision, several times over."""
+        return self.operator.m * self.operator.n <= (_MAX_STORED if self.operator.dense else _MAX_FORMED)
+
+    @property
+    def looks_random(self) -> np.ndarray:
+        """Whether AAᴴ has about the spread of eigenvalues that independent entries give it."""
+        return self._spread < SPREAD
+
+    @property
+    def nearly_random(self) -> np.ndarray:
+        return self._spread < SPREAD**2
+
+    @functools.cached_property
+    @torch.no_grad()
+    def _spread(self) -> np.ndarray:
+        """E[λ²]/E[λ]² over its Marchenko-Pastur value; infinite for orthogonal or empty rows."""
+        operator, like = self.operator, self.like
+        m, n = operator.m, operator.n
+        if getattr(operator, "inner", operator).row_gains(like) is not None and isinstance(operator, Stacked) or operator.row_gains(like) is not None:
+            return np.full(1, np.inf)
+        vectors = probes(math.ceil(300 / m), n, like)
+        images = operator.matvec(operator.for_each_map(vectors) if operator.batch_shape else vectors)
+        back, there = (
+            abs2(t).numpy(force=True).reshape(len(vectors), -1, t.shape[-1])
+            for t in (operator.rmatvec(images), images)
+        )
+        mean_gain = self.problem.squared_norm.numpy(force=True)[:, 0] / m
+        spread = back.sum((0, 2)) / (there.sum((0, 2)) * mean_gain + 1e-30)
+        random = (spread > 1 + 0.5 * m / n) & ((there == 0).all(0).mean(-1) < 0.02)
+        return np.where(random, spread / (1 + m / n), np.inf)
+
+    @functools.cached_property
+    @torch.no_grad()
+    def even_columns(self) -> np.ndarray:
+        """Whether the column norms, where they are known, differ no more than Gaussian ones."""
+        operator = self.operator
+        if operator.dense and operator.m >= 1024:
+            operator = Dense(operator.to_matrix(self.like)[..., :: operator.m // 512, :])
+        columns = operator.column_gains(self.like)
+        if columns is None:
+            return np.ones(1, dtype=bool)
+        gains, slack = columns.numpy(force=True), 1.3 + 10 / operator.m**0.5
+        mean = gains.mean(-1)
+        return (gains.max(-1) < slack * mean) & (gains.min(-1) * slack**2 > mean)
+
+    @functools.cached_property
+    def spectrum(self) -> Spectrum:
+        return spectrum(self.operator, self.like, self.problem.cache)
+
+    @functools.cached_property
+    @torch.no_grad()
+    def coherent(self) -> np.ndarray:
+        """Whether columns stay more alike than chance after VAMP's linear step has whitened them.
+
+        One shared variance cannot express "this column or its neighbour", so on such a matrix
+        VAMP settles on a wrong answer and trusts it.
+        """
+        found, like = self.spectrum, self.like
+        rows, n, gains, counts = found.rows, found.rows.n, found.gains, found.counts
+        count = min(n, 16 if rows.dense else max(1, min(4, 2**21 // n)))
+        chosen = (2 * torch.arange(count, device=like.device) + 1) * n // (2 * count)
+        units = rows.for_each_map(torch.nn.functional.one_hot(chosen, n).to(like.dtype))
+        ridge = found.typical_gain  # as near the noise floor
+        whitened = uniform_step(found).whiten(rows.matvec(units), torch.ones_like(ridge), ridge)
+        overlaps = abs2(rows.rmatvec(whitened))  # (count, batch, n)
+        own = (overlaps * units).sum(-1)
+        likeness = ((overlaps * (1 - units)).amax(-1) / floored(own)).sqrt().numpy(force=True)
+
+        passed = gains / (gains + ridge)
+        rank = (counts * passed).sum(-1).square() / (counts * passed.square()).sum(-1)
+        rank = rank.numpy(force=True)
+        chance = np.sqrt(2 * math.log(n) * np.maximum(1 - rank / n, 0) / rank)
+        return np.median(likeness, 0) > np.maximum(ALIKE, 1.2 * chance)
+
+    @functools.cached_property
+    @torch.no_grad()
+    def whitened(self) -> Tensor:
+        found = self.spectrum
+        weights = (found.gains + found.typical_gain).rsqrt()
+        rows = found.rows.to_matrix(self.like)
+        return (rows * weights[..., None]).reshape(-1, *rows.shape[-2:])

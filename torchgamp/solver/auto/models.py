@@ -1,0 +1,79 @@
+"""The model that the user gave, and the variants of it that `auto` may try."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchgamp._utils.numerics import floored
+from torchgamp.channels import Channel
+from torchgamp.layers import GAMPLayer, Parameters, Problem, State
+from torchgamp.operators import Dense, Mask
+from torchgamp.operators.cache import Cache
+from torchgamp.priors import Change, Prior
+from torchgamp.solver.outcome import chosen_rows
+
+_REFITS = 6  # EM steps; they start from a posterior that is already known
+
+
+class Model(NamedTuple):
+    prior: Prior
+    channel: Channel
+    params: Parameters  # those that are given
+    problem: Problem
+    norms: Tensor | None = None  # (·, n) by which the columns of A were divided
+
+    def select(self, chosen: np.ndarray) -> "Model":
+        """For the signals that the booleans `chosen` mark."""
+        problem, params = chosen_rows((self.problem, self.params), chosen)
+        return self._replace(problem=problem, params=params)
+
+    def centred(self) -> "Model":
+        """Without a slab mean, if that was left to EM."""
+        nothing = self.problem.energy
+        return self.varied("centred", State(*[nothing] * 5, self.params)) or self
+
+    def varied(self, change: Change, best: State) -> "Model | None":
+        """This model with one `change`, or None if the user has ruled that out."""
+        problem = self.problem
+        variant = self.prior.variant(change, self.params.prior, problem.em.prior, best.r, best.r_var)
+        if variant is None:
+            return None
+        problem, norms = problem._replace(em=problem.em._replace(prior=variant.em)), self.norms
+        if change == "rescaled":
+            problem, norms = _with_even_columns(problem)
+        params = self.params._replace(prior=variant.params)
+        return Model(variant.prior, self.channel, params, problem, norms)
+
+    def reported(self, state: State, variant: "Model") -> State:
+        """A `state` that `variant` reached, in this model's units and parameters."""
+        if variant.norms is not None:
+            x, x_var, support, r, r_var, *_ = state
+            norms, gains = variant.norms, variant.norms.square()
+            state = State(x / norms, x_var / gains, support, r / norms, r_var / gains, state.params)
+        if variant.prior is not self.prior or variant.norms is not None:
+            return self.refitted(state)
+        prior = {name: value for name, value in state.params.prior.items() if name != "ceiling"}
+        return state._replace(params=state.params._replace(prior=prior))
+
+    def refitted(self, state: State) -> State:
+        """`state` with the parameters of this model's prior, as EM finds them from its r."""
+        energy = floored((state.x.abs().square() + state.x_var).mean(-1, keepdim=True))
+        layer, problem = GAMPLayer(self.prior, self.channel), self.problem
+        params = layer.completed(self.params, problem._replace(signal_energy=energy))
+        for _ in range(_REFITS if problem.em.prior.pools else 0):
+            _, params = layer.denoise(state.r, state.r_var, params, problem)
+        return state._replace(params=params.updated(channel=state.params.channel))
+
+
+def _with_even_columns(problem: Problem) -> tuple[Problem, Tensor]:
+    operator = problem.operator
+    gains = operator.column_gains(problem.energy)
+    assert gains is not None
+    norms = torch.where(gains > 0, gains * operator.n / problem.squared_norm, 1).sqrt()
+    if operator.dense:
+        operator = Dense(operator.to_matrix(norms) / (norms[:, None] if operator.batch_shape else norms))
+    else:
+        operator = operator @ Mask(1 / norms[0], operator.n)
+    return problem._replace(operator=operator, cache=Cache()), norms

@@ -1,0 +1,67 @@
+"""What a run found, for a batch whose signals may come from different runs."""
+
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchgamp._utils.tensors import indices, leaves, map_tensors, select_signals
+from torchgamp.layers import State
+
+T = TypeVar("T")
+
+
+class Outcome(NamedTuple):
+    """Arrays are (batch,)."""
+
+    state: State  # without the algorithm's memory
+    log_evidence: Tensor  # (batch, 1)
+    status: np.ndarray
+    iterations: np.ndarray
+    algorithm: np.ndarray
+
+    def select(self, chosen: np.ndarray) -> Self:
+        """The signals that the booleans `chosen` mark."""
+        return type(self)(*chosen_rows(self[:2], chosen), *[array[chosen] for array in self[2:]])
+
+    def first_repeated(self, batch: int) -> Self:
+        """A stand-in for `batch` signals."""
+        rows = np.zeros(batch, dtype=np.int64)
+        tensors = select_signals(self[:2], indices(rows, self.log_evidence))
+        return type(self)(*tensors, *[array[rows] for array in self[2:]])
+
+    def overwritten(self, positions: np.ndarray, new: Self) -> Self:
+        """With the signals at `positions` taken from `new`."""
+        if len(positions) == len(self.status):
+            return new
+        arrays = [array.copy() for array in self[2:]]
+        for array, values in zip(arrays, new[2:], strict=True):
+            array[positions] = values
+        tensors = gathered([(np.arange(len(self.status)), self[:2]), (positions, new[:2])])
+        return type(self)(*tensors, *arrays)
+
+
+def chosen_rows(tree: T, chosen: np.ndarray) -> T:
+    """The signals of `tree` that the booleans `chosen` mark."""
+    if tree is None or chosen.all():
+        return tree
+    return select_signals(tree, indices(np.flatnonzero(chosen), leaves(tree)[0]))
+
+
+def gathered(pieces: list[tuple[np.ndarray, T]]) -> T:
+    """One tree from several, each with the positions of its signals. Later ones overwrite."""
+    positions = np.concatenate([rows for rows, _ in pieces])
+    if len(pieces[-1][0]) > positions.max():
+        return pieces[-1][1]
+    order = np.zeros(positions.max() + 1, dtype=np.int64)
+    np.maximum.at(order, positions, np.arange(len(positions)))
+
+    def join(*parts: Tensor) -> Tensor:
+        if all(part is parts[0] for part in parts) and len(parts[0]) == 1:  # shared by all
+            return parts[0]
+        shape = [max(sizes) for sizes in zip(*[part.shape[1:] for part in parts], strict=True)]
+        each = [part.expand(len(rows), *shape) for (rows, _), part in zip(pieces, parts, strict=True)]
+        return torch.cat(each).index_select(0, indices(order, parts[0]))
+
+    return map_tensors(join, *[tree for _, tree in pieces])

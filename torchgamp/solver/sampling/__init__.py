@@ -1,0 +1,1 @@
+"""Sampling supports, for problems on which message passing cannot be trusted."""
