@@ -54,6 +54,10 @@ class Channel(Part):
             total = total - halves(o) * (abs2(q) - u) * var * span * (weight / 2)
         return total
 
+    def as_mixture(self, params: Params) -> tuple[Tensor, Tensor] | None:
+        """The shares and variances, each (components, ·, ·), if y is z plus a mixture of normals."""
+        return None
+
     def ranges(self, energy: Tensor) -> Ranges:
         """The least and the greatest plausible value of each parameter, given the mean |z|².
 

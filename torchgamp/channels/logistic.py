@@ -1,20 +1,26 @@
 """Binary labels."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchgamp._utils.numerics import floored, row_mean
 from torchgamp._utils.tensors import can_inspect, constant
 from torchgamp.channels.base import Channel
-from torchgamp.parameters import Params
+from torchgamp.parameters import Domain, MStep, Params, Role, slot
 
 
 class Logistic(Channel):
-    """y is 1 with probability sigmoid(z), and else 0."""
+    """y is 1 with probability sigmoid(z + offset), and else 0. `EM()` estimates the offset."""
 
     scalable = additive = supports_complex = False
     discrete = True
+
+    def __init__(self, offset: Any = 0.0) -> None:
+        super().__init__()
+        self.offset = slot(Role("offset", Domain.ANY, of_measurements=True), offset)
 
     def encode(self, y: Tensor) -> Tensor:
         """The labels as signs."""
@@ -23,22 +29,35 @@ class Logistic(Channel):
         return 2 * y - 1
 
     def energy(self, y: Tensor) -> Tensor:
-        """Labels do not show the size of z, so this is that of the logistic noise."""
-        return torch.full_like(y[:, :1], math.pi**2 / 3)
+        """Labels hardly show the size of z. This one gets nine labels in ten right."""
+        return torch.full_like(y[:, :1], 30.0)
+
+    def start(self, params: Params, energy: Tensor) -> Params:
+        return {"offset": torch.zeros_like(energy)} | params
 
     def forward(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> tuple[Tensor, Tensor]:
-        mirrored, t, gain, log_weights, log_mass = _probits(y * o, v)
+        mirrored, t, gain, log_weights, log_mass = _probits(y * (o + params["offset"]), v)
         slopes = gain * (log_weights - log_mass - 0.5 * (t * t + math.log(2 * math.pi))).exp()
         q = slopes.sum(0)
         u = q * q + (slopes * t * gain).sum(0)
         return y * torch.where(mirrored, 1 - q, q).to(o.dtype), u.to(o.dtype)
 
     def log_normaliser(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> Tensor:
-        mirrored, *_, log_mass = _probits(y * o, v)
-        return (log_mass + mirrored * (y * o + v / 2)).to(o.dtype)
+        margin = y * (o + params["offset"])
+        mirrored, *_, log_mass = _probits(margin, v)
+        return (log_mass + mirrored * (margin + v / 2)).to(o.dtype)
+
+    def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: MStep) -> Params:
+        if "offset" not in em:
+            return {}
+        q, u = self(y, o, v, params)
+        average, reach = em.averager(), (row_mean(v) + 1).sqrt()
+        # Newton's step, but no further than the curvature can be trusted.
+        step = average("offset", q) / floored(average("offset", u))
+        return {"offset": params["offset"] + reach * torch.tanh(step / reach)}
 
     def simulate(self, z: Tensor, params: Params, generator: torch.Generator) -> Tensor:
-        return torch.bernoulli(z.sigmoid(), generator=generator)
+        return torch.bernoulli((z + params["offset"]).sigmoid(), generator=generator)
 
 
 def _probits(margin: Tensor, v: Tensor) -> tuple[Tensor, ...]:

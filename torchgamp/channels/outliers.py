@@ -60,6 +60,12 @@ class Outliers(Channel):
             log_normal(y - o, narrow + params["outlier_var"]) + floored(rate).log(),
         )
 
+    def as_mixture(self, params: Params) -> tuple[Tensor, Tensor]:
+        rate, narrow, wide = torch.broadcast_tensors(
+            params["outlier_rate"], params["noise_var"], params["outlier_var"]
+        )
+        return torch.stack([1 - rate, rate]), torch.stack([narrow, narrow + wide])
+
     def ranges(self, energy: Tensor) -> Ranges:
         return {
             "noise_var": (1e-12 * energy, 2 * energy),

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import (
+    abs2,
     blend,
     floored,
     halves,
     least_noise,
     mean_abs2,
     row_mean,
-    sum_abs2,
 )
 from torchgamp.layers.base import Layer, corrected, damping_of_measurements
 from torchgamp.layers.linear import Belief, LinearStep, Rotated, rotate, uniform_step
@@ -22,6 +22,7 @@ from torchgamp.layers.state import Guess, Parameters, Problem, State
 from torchgamp.operators.spectrum import seen_columns
 
 BLIND = 1e15  # the r_var of an entry that A does not see
+_UNSETTLED = 0.1  # the share of its variance by which a converged x may still be off
 
 
 class Columns(NamedTuple):
@@ -123,16 +124,16 @@ class LMMSELayer(Layer):
         found, half = linear.spectrum, halves(state.x)
         seen, params = measurements.observe(self.channel, state.params.channel, problem)
         x, x_var = columns.normalised(state.x, columns.visible(state.x_var))
-        left = sum_abs2(seen.data.y - found.rows.matvec(x)) + seen.data.outside_energy
+        noise = seen.noise.maximum(least_noise(seen.noise) * problem.energy)
         count = found.counts.sum(-1, keepdim=True) + seen.data.outside_count
-        # A noise far below the doubt about z barely changes the evidence, but would magnify
-        # whatever of the residual the run has not yet removed.
-        doubt = row_mean(x_var) * (found.gains * found.counts).sum(-1, keepdim=True)
-        rounding = least_noise(left) * problem.energy
-        noise = torch.maximum(seen.noise, torch.minimum(left, doubt) / count).maximum(rounding)
+        # Where the doubt about z is far above the noise, a fixed point leaves next to no residual.
+        # The noise alone would magnify whatever of it the run has not yet removed.
+        gains = (found.gains * found.counts).sum(-1, keepdim=True) / count if found.cg_steps else found.gains
+        squares = abs2(seen.data.y - found.rows.matvec(x)) / (noise + _UNSETTLED * row_mean(x_var) * gains)
+        left = squares.sum(-1, keepdim=True) + seen.data.outside_energy / noise
 
         kept = floored((row_mean(x_var) if belief.var.shape[-1] == 1 else x_var) / belief.var)
         gained = columns.visible((kept - 1 - kept.log()).expand_as(x_var)).sum(-1, keepdim=True)
-        cost = left / noise + count * (noise * (math.pi / half)).log()
+        cost = left + count * (noise * (math.pi / half)).log()
         cost = cost + linear.log_determinant(belief.var, noise) - gained
         return measurements.correction(self.channel, seen, params, problem) - half * cost

@@ -1,6 +1,14 @@
 """Priors: what is known about x before it is measured."""
 
-from torchgamp.priors.base import Change, Components, Posterior, Prior, SparseMixture, Variant
+from torchgamp.priors.base import (
+    Change,
+    Components,
+    Hints,
+    Posterior,
+    Prior,
+    SparseMixture,
+    Variant,
+)
 from torchgamp.priors.denoiser import Denoiser
 from torchgamp.priors.fitting import fit_prior
 from torchgamp.priors.gaussian import Gaussian
@@ -13,14 +21,22 @@ from torchgamp.priors.support import Support
 
 __all__ = [
     "BernoulliGauss",
-    "Change", "Components", "Denoiser",
+    "Change",
+    "Components",
+    "Denoiser",
     "Gaussian",
     "GaussianMixture",
+    "Hints",
     "Laplace",
     "NonNegative",
     "Posterior",
     "Prior",
     "Slab",
     "SlabPosterior",
-    "SparseMixture", "SpikeSlab", "Support", "Variant", "activity", "fit_prior",
+    "SparseMixture",
+    "SpikeSlab",
+    "Support",
+    "Variant",
+    "activity",
+    "fit_prior",
 ]

@@ -8,9 +8,23 @@ from torch import Tensor
 from torchgamp._utils.numerics import floored, halves, log_normal, mean_abs2, row_mean
 from torchgamp.parameters import MStep, Params, Part
 
-# A slab without a mean, or with several scales; weights that are softened, or ignored; and
-# nothing, provided that the slab does not depend on the units of each entry.
-Change = Literal["centred", "scales", "capped", "flat", "rescaled"]
+Change = Literal[
+    "centred",  # the slab has no mean
+    "scales",  # the slab has several scales
+    "compressible",  # the same, and no entry is exactly zero
+    "diffuse",  # the non-zeros are half as many as the measurements: too many to find
+    "capped",  # no weight makes an entry certain
+    "flat",  # the weights say only which entries are zero
+    "rescaled",  # none, provided that the slab does not depend on each entry's unit
+]
+
+
+class Hints(NamedTuple):
+    """From which a variant of a prior takes its start values."""
+
+    r: Tensor  # of an earlier run
+    r_var: Tensor
+    delta: float  # m/n
 
 
 class Posterior(NamedTuple):
@@ -88,10 +102,10 @@ class Prior(Part):
         """This prior for the sampler of `auto`, or None if it has no such form."""
         return None
 
-    def variant(self, change: Change, params: Params, em: MStep, r: Tensor, r_var: Tensor) -> "Variant | None":
+    def variant(self, change: Change, params: Params, em: MStep, hints: Hints) -> "Variant | None":
         """Another reading of what the user left open, or None if `change` does not apply.
 
-        `params` are the given values, and r and `r_var` those of an earlier run.
+        `params` holds the values that the user gave.
         """
         return None
 

@@ -6,19 +6,14 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, floored, halves, log_normal, log_odds, row_mean
-from torchgamp._utils.tensors import shallow_copy
 from torchgamp.parameters import Domain, Learn, MStep, Params, Role, slot
-from torchgamp.priors.base import Change, Posterior, Prior, SparseMixture, Variant
+from torchgamp.priors.base import Change, Hints, Posterior, Prior, SparseMixture, Variant
 from torchgamp.priors.gaussian import Gaussian
-from torchgamp.priors.mixture import GaussianMixture
 from torchgamp.priors.slab import CENTRED, Slab
 from torchgamp.priors.support import Support
+from torchgamp.priors.variants import spike_slab_variant
 
 TauRule = Literal["reweight", "truncate"]
-
-# Re-weighting makes entries certain to be non-zero, and each wrong one costs a measurement.
-CEILING = 0.85
-_SCALES = 4
 
 
 def activity(params: Params) -> Tensor:
@@ -129,33 +124,8 @@ class SpikeSlab(Prior):
             CENTRED if is_complex and shapes else shapes,  # a complex mean has any phase
         )
 
-    def variant(self, change: Change, params: Params, em: MStep, r: Tensor, r_var: Tensor) -> Variant | None:
-        if change in ("capped", "flat"):
-            weights = params.get("weights")
-            if weights is None or weights.shape[-1] == 1 or "tau" not in em or "weights" in em:
-                return None
-            flat, capped = {"weights": weights.sign()}, {"ceiling": r_var.new_full((1, 1), CEILING)}
-            return Variant(self, params | (flat if change == "flat" else capped), em)
-        shapes = self.slab.shapes(params, em)
-        if change == "rescaled":
-            return Variant(self, params, em) if shapes else None
-        if not set(CENTRED) <= set(shapes):
-            return None
-        roles = [slot.role for slot in self.slab.slots()]
-        if change == "centred":
-            means = {r.name: r_var.new_zeros(1, 1) for r in roles if r.name.startswith("mean")}
-            return Variant(self, params | means, em.without(*means)) if shapes != CENTRED else None
-        # The scales start evenly between the noise and the largest entry, in their logarithm.
-        low = 8 * r_var.detach().amin(-1, keepdim=True)
-        span = (abs2(r.detach()).amax(-1, keepdim=True) / low).clamp_min(8)
-        starts = {f"var_{k}": low * span ** (k / (_SCALES - 1)) for k in range(_SCALES)}
-        means = {f"mean_{k}": r_var.new_zeros(1, 1) for k in range(_SCALES)}
-        kept = em.without(*[role.name for role in roles])
-        free = dict.fromkeys([*starts, *[f"share_{k}" for k in range(_SCALES)]])
-        twin = shallow_copy(self)
-        twin.slab = GaussianMixture(_SCALES, mean=0.0)
-        given = {k: v for k, v in params.items() if k not in [role.name for role in roles]}
-        return Variant(twin, given | starts | means, MStep(kept.pools | free, kept.shapes))
+    def variant(self, change: Change, params: Params, em: MStep, hints: Hints) -> Variant | None:
+        return spike_slab_variant(self, change, params, em, hints)
 
     def _capped(self, tau: Tensor) -> Tensor:
         return tau.clamp(min=1e-9, max=1.0 if self.tau_rule == "truncate" else 1e9)

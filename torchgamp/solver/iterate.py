@@ -44,7 +44,7 @@ def run(
     if not batch:
         return Outcome(state, problem.energy, status, iterations, names)
     step = partial(compiled_step, layer) if limits.compile else layer
-    stopping = Stopping(state.x, limits.tol, limits.patience, problem.em.couples_signals(), layer.has_slow_modes(problem))
+    stopping = Stopping(state.x, limits.tol, limits.patience, problem.em.couples_signals(), layer.has_slow_modes(problem), layer.channel.additive)
 
     running, current = np.arange(batch), problem
     # Copying every improvement would cost as much as the iteration, so the best state is left

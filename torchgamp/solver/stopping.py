@@ -29,26 +29,27 @@ class Decision(NamedTuple):
 class Stopping:
     """Follows the running signals. Unless they are `joint`, each is judged on its own.
 
-    A signal whose error has not fallen for `patience` iterations counts as diverged.
+    A signal whose error has not fallen for `patience` iterations counts as diverged. Unless
+    y `shows_size`, x may rightly keep growing, and errors are compared relative to it.
     """
 
     def __init__(
-        self, x: Tensor, tol: float, patience: float, joint: bool, has_slow_modes: bool
+        self, x: Tensor, tol: float, patience: float, joint: bool, has_slow_modes: bool, shows_size: bool
     ) -> None:
-        self.tol, self.patience, self.joint = tol, patience, joint
+        self.tol, self.patience, self.joint, self.shows_size = tol, patience, joint, shows_size
         self.tightening = _SLOW_MODE_TIGHTENING if has_slow_modes else 1.0
         self.rounding = max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
         self.every = 2 if x.is_cpu else 4  # on a GPU, each check also waits for the device
         self.next_check = 1
-        # Rows: the least error, its iteration, the last pace and the first error.
-        self.records = np.zeros((4, len(x)))
-        self.records[0] = np.inf
+        # Rows: the least error, its iteration, the last pace, the first error and the least pace.
+        self.records = np.zeros((5, len(x)))
+        self.records[[0, 4]] = np.inf
 
     def drop(self, done: np.ndarray) -> None:
         self.records = self.records[:, ~done]
 
     def judge(self, iteration: int, state: State, previous_x: Tensor) -> Decision:
-        least, least_at, earlier_pace, scale = self.records
+        least, least_at, earlier_pace, scale, least_pace = self.records
         sums = _sums(state, previous_x)
         if self.joint:
             sums[:] = sums.sum(1, keepdims=True)
@@ -67,15 +68,17 @@ class Stopping:
         pace, waited = step / (variance + 1e-300), iteration - least_at
         slack = np.where(waited > _STALL, 10.0, self.tightening * (pace < 0.5 * earlier_pace))
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
+        diverged = ~(error < _BLOW_UP * scale)
+        error = error if self.shows_size else error / (energy + 1e-300)
         # An estimate may pause while its variance is still falling, and then move on.
         slack = slack * (error > 0.25 * least) if iteration > 1 else slack
-        diverged = ~(error < _BLOW_UP * scale)
         converged = (step <= self.tol * slack * variance + self.rounding * energy) & ~diverged
-        better = converged | (error < least)
+        # A run that is settling makes progress even if it has found its error to be larger.
+        better = converged | (error < least) | ((pace < 0.5 * least_pace) & ~diverged)
         diverged |= (waited >= self.patience) & ~better
 
         least[better], least_at[better] = error[better], iteration
-        earlier_pace[:] = pace
+        earlier_pace[:], least_pace[better] = pace, np.fmin(pace, least_pace)[better]
         return Decision(better, converged, diverged)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, halves, sum_abs2
+from torchgamp._utils.numerics import abs2, halves, least_noise, mean_abs2, probes, sum_abs2
 from torchgamp._utils.tensors import on_host
 from torchgamp.layers import State
 from torchgamp.solver.auto.models import Model
@@ -27,6 +27,7 @@ class Doubts(NamedTuple):
     ambiguous: np.ndarray  # similar columns could stand in for each other
     misfit: np.ndarray  # the slab misses a scale
     poor: np.ndarray  # it expects a large error
+    crowded: np.ndarray  # it is poor or a misfit, with too many entries for the sampler to mend
 
     def any(self) -> np.ndarray:
         return self.failed | self.ambiguous | self.misfit | self.poor
@@ -39,6 +40,16 @@ def could_be_luck(log_evidence: Tensor, model: Model) -> np.ndarray:
     o = problem.y.new_zeros(len(problem.y), problem.operator.m)
     unrelated = channel.log_normaliser(problem.y, o, problem.energy, params).sum(-1, keepdim=True)
     return ~(on_host(log_evidence - unrelated) > MARGIN)
+
+
+def misses_y(state: State, model: Model) -> np.ndarray:
+    """Whether x leaves more of y than its own estimate of Gaussian noise accounts for."""
+    problem = model.problem
+    if not (model.channel.gaussian and problem.em.channel.is_free("noise_var")):
+        return np.zeros(len(state.x), dtype=bool)
+    left = mean_abs2(problem.y - problem.operator.matvec(state.x))
+    doubt = mean_abs2(problem.operator.matvec(state.x_var.sqrt() * probes(1, problem.operator.n, left)))
+    return on_host(left - 2 * state.params.channel["noise_var"] - 0.1 * doubt - 100 * least_noise(left) * problem.energy) > 0
 
 
 def is_poor(state: State) -> np.ndarray:

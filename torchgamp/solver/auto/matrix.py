@@ -109,7 +109,12 @@ class MatrixFacts:
         rank = (counts * passed).sum(-1).square() / (counts * passed.square()).sum(-1)
         rank = rank.numpy(force=True)
         chance = np.sqrt(2 * math.log(n) * np.maximum(1 - rank / n, 0) / rank)
-        return np.median(likeness, 0) > np.maximum(ALIKE, 1.2 * chance)
+        alike = np.median(likeness, 0) > np.maximum(ALIKE, 1.2 * chance)
+        if found.basis is None:
+            return alike
+        # Rows can repeat, but a lower rank than both sides allow usually lies in the columns.
+        seen = (rows.column_gains(like) > 1e-6).sum(-1)
+        return alike | (counts.sum(-1) < torch.minimum(seen, 0.8 * found.measurements[:, 0])).numpy(force=True)
 
     @functools.cached_property
     @torch.no_grad()

@@ -11,7 +11,7 @@ from torchgamp.channels import Channel
 from torchgamp.layers import GAMPLayer, Parameters, Problem, State
 from torchgamp.operators import Dense, Mask
 from torchgamp.operators.cache import Cache
-from torchgamp.priors import Change, Prior
+from torchgamp.priors import Change, Hints, Prior
 from torchgamp.solver.outcome import chosen_rows
 
 _REFITS = 6  # EM steps; they start from a posterior that is already known
@@ -29,15 +29,12 @@ class Model(NamedTuple):
         problem, params = chosen_rows((self.problem, self.params), chosen)
         return self._replace(problem=problem, params=params)
 
-    def centred(self) -> "Model":
-        """Without a slab mean, if that was left to EM."""
-        nothing = self.problem.energy
-        return self.varied("centred", State(*[nothing] * 5, self.params)) or self
-
-    def varied(self, change: Change, best: State) -> "Model | None":
+    def varied(self, change: Change, best: State | None) -> "Model | None":
         """This model with one `change`, or None if the user has ruled that out."""
         problem = self.problem
-        variant = self.prior.variant(change, self.params.prior, problem.em.prior, best.r, best.r_var)
+        messages = (problem.energy, problem.energy) if best is None else (best.r, best.r_var)
+        hints = Hints(*messages, problem.operator.m / problem.operator.n)
+        variant = self.prior.variant(change, self.params.prior, problem.em.prior, hints)
         if variant is None:
             return None
         problem, norms = problem._replace(em=problem.em._replace(prior=variant.em)), self.norms

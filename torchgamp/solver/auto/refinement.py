@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, floored, least_noise, log_normal
 from torchgamp._utils.tensors import map_tensors, match_precision, working_dtype
-from torchgamp.layers import State
+from torchgamp.layers import Parameters, State
 from torchgamp.layers.evidence import PARAMETER_COST
 from torchgamp.operators import Operator
 from torchgamp.solver.auto.models import Model
@@ -76,9 +76,10 @@ def polished(model: Model, outcome: Outcome) -> tuple[Outcome, float]:
         scales = log_normal(torch.zeros_like(y), 1 / floored(precision)) * (precision > 0)
         fitted = PARAMETER_COST * sum(len(em.pools) for em in problem.em)
         log_evidence = (local.log_evidence + scales.sum() - fitted).to(x_var).view(1, 1)
+    surprise = 1 - 4 * state.x_var.sum() / x_var.sum()
     state = state._replace(x=x, x_var=x_var, support=support)
     new = Outcome(state, log_evidence, np.full(1, Status.CONVERGED.value), np.ones(1, dtype=int), outcome.algorithm)
-    return new, local.ambiguity.item()
+    return new, max(local.ambiguity.item(), surprise.item())
 
 
 def _gaussian_measurements(model: Model, state: State) -> tuple[Tensor, Tensor]:
@@ -119,9 +120,9 @@ def sampled(
             for row, position in enumerate(np.flatnonzero(taken)):
                 if marked[position]:
                     starts[group.searchsorted(position)].append((state.x[row], state.support[row]))
-        with np.errstate(all="ignore"):
-            sampler = Sampler(some.prior, some.channel, some.problem, some.params, fitted, most)
-            state, log_evidence, rounds = sampler.run(starts)
+        given = Parameters.of({k: v for k, v in some.params.items() if not some.problem.em.updates(k)})
+        sampler = Sampler(some.prior, some.channel, some.problem, fitted.params.updated(*given))
+        state, log_evidence, rounds = sampler.run(starts, most)
         status, names = np.full(len(group), Status.CONVERGED.value), np.full(len(group), "sampling", dtype=object)
         yield marked, Outcome(some.refitted(state), log_evidence, status, rounds, names)
 

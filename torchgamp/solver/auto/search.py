@@ -26,6 +26,7 @@ MANY_ACTIVE = 32  # from which the neighbourhood of one support is tried before 
 AMBIGUOUS = 0.6  # the share of the variance, from doubt about the support, that needs the sampler
 # The sampler's evidence is a lower bound, by about a nat for each entry and parameter.
 SLACK = 20.0
+SPARSE_MARGIN = 5.0
 LOG = []
 
 
@@ -53,7 +54,7 @@ class Search:
         self.limits, self.observe = limits, observe
         self.batch, self.facts = len(model.problem.y), MatrixFacts(model.problem)
         self.refinable = model.prior.separable and self.facts.formable and not model.problem.em.couples_signals()
-        self.doubts = Doubts(np.ones(self.batch, dtype=bool), *np.zeros((3, self.batch), dtype=bool))
+        self.doubts = Doubts(np.ones(self.batch, dtype=bool), *np.zeros((4, self.batch), dtype=bool))
         self.scores = np.full(self.batch, np.nan)
         self.iterations = np.zeros(self.batch, dtype=int)
         self.runs: list[tuple[np.ndarray, State]] = []
@@ -61,11 +62,11 @@ class Search:
 
     def try_candidates(self) -> None:
         problem = self.model.problem
-        for candidate in candidates(self.facts, self.doubts, self.refinable and bool(self.limits.tol) and problem.operator.m <= FEW_ROWS):
+        for candidate in candidates(self.facts, self.doubts, self.model.channel.discrete, self.refinable and bool(self.limits.tol) and problem.operator.m <= FEW_ROWS):
             if candidate.signals.any():
                 everyone = np.full(self.batch, problem.em.couples_signals())
                 self._try(candidate, candidate.signals | everyone)
-                if not self.doubts.any().any():
+                if not self.doubts.any().any() and self.facts.even_columns.all():
                     return
 
     def refine(self) -> None:
@@ -87,7 +88,10 @@ class Search:
             t=time.process_time()
             for chosen, new in sampled(self.model, doubted & fits, self.best.state, self.runs):
                 LOG.append(("sample", new, time.process_time()-t))
-                doubted[np.flatnonzero(chosen)[self._keep(chosen, new, SLACK + on_host(new.state.support.sum(-1)))]] = False
+                # On similar columns message passing overrates its own evidence.
+                real = ~checks.could_be_luck(new.log_evidence, self.model.select(chosen))
+                slack = np.where(doubts.ambiguous[chosen] & real, 1e30, SLACK + on_host(new.state.support.sum(-1)))
+                doubted[np.flatnonzero(chosen)[self._keep(chosen, new, slack)]] = False
         state = self.best.state
         crowded = doubted & (on_host((state.x_var / state.r_var).sum(-1)) > 0.5 * operator.m)
         if crowded.any() and operator.m < operator.n:
@@ -102,7 +106,7 @@ class Search:
             if varied is None:
                 return
             model = varied
-        model = model.centred() if candidate.centred else model
+        model = (model.varied("centred", None) or model) if candidate.centred else model
         layer, positions = self._layer(candidate, model), np.flatnonzero(chosen)
         params = model.params
         if candidate.damping < 1 and "damping" not in params.layer:
@@ -121,7 +125,11 @@ class Search:
         doubts = self._doubts(new, model, layer, chosen)
         new = new._replace(state=given.reported(new.state, model))
         self.runs.append((chosen, new.state))
-        better = self._keep(chosen, new, 0, announce=candidate.change is not None)
+        slack = 0.0
+        if candidate.change == "diffuse":
+            slack, done = SPARSE_MARGIN, new.status == Status.CONVERGED
+            doubts = Doubts(*[doubt & ~(done & doubts.poor) for doubt in doubts])
+        better = self._keep(chosen, new, slack, announce=candidate.change is not None)
         for mine, values in zip(self.doubts, doubts, strict=True):
             mine[positions[better]] = values[better]
         LOG.append(((layer.name,candidate.damping,*candidate[3:]), new, time.process_time()-t, [int(d[0]) for d in doubts]))
@@ -147,11 +155,12 @@ class Search:
         state, facts = new.state, self.facts
         ambiguous, misfit = np.zeros((2, len(new.status)), dtype=bool)
         if not self.limits.tol:
-            return Doubts(new.status == Status.DIVERGED, ambiguous, misfit, misfit)
+            return Doubts(new.status == Status.DIVERGED, ambiguous, misfit, misfit, misfit)
         failed = (new.status != Status.CONVERGED) | checks.could_be_luck(new.log_evidence, model)
         if model.prior.separable:
             misfit, whitens = checks.misses_a_scale(state, facts.operator.m), layer.name != "gamp"
             if whitens:
+                failed |= checks.misses_y(state, model)
                 ambiguous |= np.broadcast_to(facts.coherent, chosen.shape)[chosen]
             if whitens and facts.spectrum.basis is not None:
                 ambiguous |= checks.are_dependent(state, chosen_rows(facts.whitened, chosen))
@@ -160,7 +169,9 @@ class Search:
             if not model.channel.gaussian and model.problem.em.channel.pools:
                 misfit |= on_host(state.support.sum(-1)) < 2.5
         heard = on_host(model.problem.energy) > tiny(model.problem.energy) * 2
-        return Doubts(failed & heard, ambiguous & heard, misfit & heard, checks.is_poor(state) & heard)
+        poor = checks.is_poor(state)
+        crowded = (poor | misfit) & (on_host((state.support > 0.5).sum(-1)) >= MANY_ACTIVE)
+        return Doubts(*[doubt & heard for doubt in (failed, ambiguous, misfit, poor, crowded)])
 
     def _keep(self, chosen: np.ndarray, new: Outcome, slack: np.ndarray | float, announce: bool = True) -> np.ndarray:
         """Take the signals of `new` whose evidence, plus `slack`, is the best yet, and say which."""

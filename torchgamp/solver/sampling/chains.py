@@ -11,7 +11,7 @@ from scipy import special
 
 from torchgamp.solver.sampling.draws import Draws, PerChain, choose
 from torchgamp.solver.sampling.noise import Noise
-from torchgamp.solver.sampling.regression import Design, Regression, abs2
+from torchgamp.solver.sampling.regression import LARGEST, Design, Regression, abs2
 from torchgamp.solver.sampling.slabs import GivenSlab
 from torchgamp.solver.sampling.supports import GivenOdds
 
@@ -20,6 +20,19 @@ _BIRTHS = 0.4  # the share of moves that mark no entry
 # Exponents are rounded by about this much, relatively. Closer ones count as equal, or rounding
 # would choose between columns that explain noiseless data equally well.
 TIE = 1e-11
+_CERTAIN = 1e6  # a squared signal-to-noise ratio
+
+
+class Given(NamedTuple):
+    """The regression of one state of each chain. Arrays are (chains, slots) unless noted."""
+
+    entries: np.ndarray
+    labels: np.ndarray
+    prior_mean: np.ndarray
+    prior_var: np.ndarray  # 0 in a free slot
+    y: np.ndarray  # (chains, m)
+    precision: np.ndarray  # (chains, 1 or m)
+    normalised: np.ndarray  # (chains,) whether the prior ignores the norms that the columns had
 
 
 class Sample(NamedTuple):
@@ -30,6 +43,14 @@ class Sample(NamedTuple):
     support: np.ndarray  # the probability of each entry, given the others
     doubt: np.ndarray  # the variance of each inactive entry, given the others
     log_evidence: np.ndarray  # (chains,)
+    estimates: dict[str, np.ndarray]  # of the channel's parameters, each (chains, 1)
+    given: Given  # what `mean` and `var` follow from
+
+    def rows(self, chains: slice) -> "Sample":
+        mean, var, support, doubt, log_evidence = (array[chains] for array in self[:5])
+        estimates = {name: array[chains] for name, array in self.estimates.items()}
+        given = Given(*[array[chains] for array in self.given])
+        return Sample(mean, var, support, doubt, log_evidence, estimates, given)
 
 
 class Chains(PerChain):
@@ -81,6 +102,8 @@ class Chains(PerChain):
         sparsity = np.maximum(fit.sparsity, fit.least_sparsity)
         logit = self.odds.log_odds + self._log_factor(sparsity, fit.quality, mean, var)
         support = special.expit(logit) * ~active
+        # Far from equilibrium many columns ask for the same place, and only one will get it.
+        support /= np.maximum(support.sum(1) / (self.count + 2), 1)[:, None]
         spread = var / (1 + sparsity * var)
         doubt = support * (spread + (1 - support) * abs2(spread * (fit.quality + mean / var)))
 
@@ -101,9 +124,13 @@ class Chains(PerChain):
             + of_active.sum(1)
             + (np.minimum(support, 0.5) * ~active).sum(1)
         )
-        return Sample(
-            fit.spread(fit.mean), fit.spread(fit.variances()), support, doubt, log_evidence
-        )
+        fields = fit.spread(fit.mean), fit.spread(fit.variances()), support, doubt
+        sound = np.isfinite(log_evidence + doubt.sum(1)) & (abs(fit.mean).max(1) < LARGEST)
+        if not sound.all():
+            fields, log_evidence = [np.where(sound[:, None], t, 0) for t in fields], np.where(sound, log_evidence, -1e300)
+        slots = (array.copy() for array in (self.entries, self.labels, fit.prior_mean, fit.prior_var))
+        given = Given(*slots, fit.y, fit.precision, self.slab.normalised)
+        return Sample(*fields, log_evidence, self.noise.estimates(), given)
 
     def _move(self, fit: Regression, draws: Draws) -> None:
         each, n, count, labels = self._each(), self.design.n, self.count, self.labels
@@ -187,14 +214,15 @@ class Chains(PerChain):
     def _component_factors(self, sparsity: np.ndarray, quality: np.ndarray) -> np.ndarray:
         """log(share·Bayes factor) of each slot and component, (chains, slots, components)."""
         where = self._each()[:, None], slice(None), self.entries
-        share, *prior = (self._table(a)[where] for a in (self.slab.log_share, self.slab.mean, self.slab.var))
-        exponent, shrinkage = self._factor(sparsity[..., None], quality[..., None], *prior)
-        # Take out the large term that all components share, whose rounding would drown the rest.
-        mean, var = prior
+        tables = self.slab.log_share, self.slab.mean, self.slab.var
+        share, mean, var = (self._table(table)[where] for table in tables)
         s, q = sparsity[..., None], quality[..., None]
-        strong = abs2(q) > 1e6 * s
+        exponent, shrinkage = self._factor(s, q, mean, var)
+        # For a certain entry, the term that all components share would round away the rest.
         apart = -self.half * abs2(q - s * mean) * shrinkage / np.maximum(s, 1e-100)
-        return share + np.where(strong, apart - apart.max(-1, keepdims=True) + 1e6, exponent) + self.half * np.log(shrinkage)
+        certain = abs2(q) > _CERTAIN * s
+        exponent = np.where(certain, apart - apart.max(-1, keepdims=True) + _CERTAIN, exponent)
+        return share + exponent + self.half * np.log(shrinkage)
 
     def _factor(
         self, sparsity: np.ndarray, quality: np.ndarray, mean: np.ndarray, var: np.ndarray

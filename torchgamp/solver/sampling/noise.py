@@ -1,15 +1,19 @@
 """The sampler's channels, each as measurements `y` with Gaussian noise of some `precision`."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import special
-from torch import Tensor
 
 from torchgamp.channels import Channel
+from torchgamp.parameters import MStep
 from torchgamp.solver.sampling.draws import Draws, PerChain, choose
-from torchgamp.solver.sampling.regression import Regression, abs2
+from torchgamp.solver.sampling.regression import LARGEST, Regression, abs2
+
+_DAMPING = 0.8  # of the sites, which all change at once
 
 
 class Noise(PerChain):
@@ -17,6 +21,7 @@ class Noise(PerChain):
 
     y: np.ndarray
     precision: np.ndarray
+    by_measurement = False  # whether each round works out a new precision for each
 
     @property
     def half(self) -> float:
@@ -93,8 +98,10 @@ class Sites(Noise):
     that says the same to a chain's current posterior.
 
     `observed` is the channel's encoding of y, and `unit` (chains, 1) takes z to its units.
-    Parameters that have bounds in `low` and `high` are inferred.
+    Parameters that have bounds in `low` and `high` are drawn, and those in `em` follow EM.
     """
+
+    by_measurement = True
 
     def __init__(
         self,
@@ -104,20 +111,29 @@ class Sites(Noise):
         params: Arrays,
         low: Arrays,
         high: Arrays,
+        em: MStep,
         o: np.ndarray,
         v: np.ndarray,
     ) -> None:
         """Start from the belief z ~ N(o, v), each (chains, m)."""
         self.y, self.precision = np.zeros_like(o), np.zeros_like(v)
         self.channel, self.observed, self.unit = channel, observed, unit
-        self.params, self.low, self.high = params, low, high
+        self.params, self.low, self.high, self.em = params, low, high, em
         self._match(o, v, 1.0)
 
     def resample(self, fit: Regression, draws: Draws) -> None:
         o, v, _ = self._cavity(fit)
         for name in vars(self.low):
             self._redraw(name, o, v, draws)
-        self._match(o, v, DAMPING)
+        if self.em.pools:
+            update = functools.partial(self.channel.update, em=self.em)
+            vars(self.params).update({k: t.numpy() for k, t in self._call(update, o, v, vars(self.params)).items()})
+        tensors = {name: torch.from_numpy(value) for name, value in vars(self.params).items()}
+        if (mixture := self.channel.as_mixture(tensors)) is None:
+            self._match(o, v, _DAMPING)
+        else:
+            shares, variances = (t.numpy() for t in mixture)
+            self._classify(o, v, shares, variances / self.unit**2, fit, draws)
 
     def log_likelihood(self, fit: Regression) -> np.ndarray:
         o, v, pull = self._cavity(fit)
@@ -126,7 +142,7 @@ class Sites(Noise):
         return each.sum(1) + self.half * (overlap.sum(1) - fit.complexity)
 
     def estimates(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self.params, name) for name in vars(self.low)}
+        return {name: getattr(self.params, name) for name in (*vars(self.low), *self.em.pools)}
 
     def _cavity(self, fit: Regression) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean and variance of each z given the other measurements, and its scaled residual."""
@@ -140,13 +156,26 @@ class Sites(Noise):
     def _match(self, o: np.ndarray, v: np.ndarray, share: float) -> None:
         q, u = (t.numpy() for t in self._call(self.channel, o, v, vars(self.params)))
         q, u = q * self.unit, u * self.unit**2
-        precision = np.clip(u / np.maximum(1 - u * v, 1e-9), 1e-6, None)
+        # Any precision can match the mean. Where the channel is not log-concave, or is nearly flat,
+        # one that is too low would pull z far beyond y.
+        precision = np.where(u > 0, u / np.maximum(1 - u * v, 1e-9), -u)
+        precision = np.maximum(precision, 0.1 * abs(q) * np.sqrt(o.shape[1]) + 1e-6)
         weighted = precision * o + q * (1 + precision * v)
         weighted = share * weighted + (1 - share) * self.precision * self.y
         precision = share * precision + (1 - share) * self.precision
-        sound = np.isfinite(weighted + precision)
+        sound = np.isfinite(weighted + precision) & (abs(o) < LARGEST)
         self.precision = np.where(sound, precision, 1e-6)
         self.y = np.where(sound, weighted / precision, 0)
+
+    def _classify(
+        self, o: np.ndarray, v: np.ndarray, shares: np.ndarray, variances: np.ndarray, fit: Regression, draws: Draws
+    ) -> None:
+        """Draw the component that each measurement's noise came from, which needs no matching."""
+        self.y = self.observed / self.unit
+        variances = np.maximum(variances, (fit.rounding() + 1e-14) / o.shape[1]) + np.zeros_like(v)
+        fits = np.log(shares) - self.half * (abs2(self.y - o) / (v + variances) + np.log(v + variances))
+        chosen, _ = choose(np.moveaxis(fits, 0, -1), draws.uniform(o.shape[1]))
+        self.precision = 1 / np.take_along_axis(variances, chosen[None], 0)[0]
 
     def _redraw(self, name: str, o: np.ndarray, v: np.ndarray, draws: Draws) -> None:
         """Choose among a few values, evenly spaced in their logarithm around the current one."""
@@ -161,10 +190,8 @@ class Sites(Noise):
         fits = fits.numpy().sum(1).reshape(count, -1) - 1e30 * np.log(excess[..., 0]).clip(0)
         setattr(self.params, name, values[choose(fits.T, choice)[0], each])
 
-    def _call(self, function: Callable, o: np.ndarray, v: np.ndarray, params: dict) -> Tensor:
+    def _call(self, function: Callable, o: np.ndarray, v: np.ndarray, params: dict) -> Any:
         arguments = (self.observed, o * self.unit, v.real * self.unit**2)
         tensors = {name: torch.from_numpy(value) for name, value in params.items()}
         return function(*map(torch.from_numpy, arguments), tensors)
 
-
-DAMPING = 0.8

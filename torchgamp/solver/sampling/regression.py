@@ -8,6 +8,7 @@ import numpy as np
 # Added to the Gram matrix's diagonal, relatively: a column closer than this to the span of the
 # others is only rounding away from it.
 RANK_TOLERANCE = 1e-12
+LARGEST = 1e4  # for a unit y; a value beyond it means that rounding has taken over
 
 
 def abs2(x: np.ndarray) -> np.ndarray:

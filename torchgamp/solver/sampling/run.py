@@ -1,90 +1,106 @@
 """Running chains until they agree, and averaging them."""
 
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from torchgamp.solver.sampling.chains import MOVES, Chains
+from torchgamp.solver.sampling.chains import MOVES, Chains, Sample
 from torchgamp.solver.sampling.draws import CHAINS, Draws
 from torchgamp.solver.sampling.regression import abs2
 
-E=lambda k,d: float(os.environ.get(k,d))
-AGREE, POOR, BUDGET, PB = E("AGREE",0.25), E("POOR",0.03), E("BUDGET",0.25), E("PB",0.08)
+# The work after which chains that still disagree are averaged as they are: about 0.25 s of a core.
+BUDGET = 2.5e6
+# The share of the variance that may lie between chains, rather than within them.
+AGREEMENT = 0.25
+# Chains that agree on an NMSE above this may all have missed a sharper peak, and search on.
+UNSOLVED = 0.03
+# Each chain's evidence is rough, so weights follow it only this many times more slowly.
+TEMPERATURE = 2.5
+LAGGING = 0.02  # of the best chain's weight; such a chain restarts from another
+# Distant samples that are rarer than this are left out: their frequency is mostly chance.
+RARE = 0.05
+
 
 class Average(NamedTuple):
-    """Arrays lead with the signal."""
+    """One signal's posterior. Arrays are (n,) unless noted."""
 
     mean: np.ndarray
     var: np.ndarray
     support: np.ndarray
-    log_evidence: np.ndarray
-    weights: np.ndarray  # (signals, CHAINS)
-    between: np.ndarray
-    estimates: dict[str, np.ndarray]
+    log_evidence: float
+    estimates: dict[str, float]  # of the channel's parameters
+    rounds: int
+    samples: list[Sample]  # of its chains, one for each round that was averaged
+    weights: np.ndarray  # (rounds, CHAINS) of each sample in `mean`
 
 
-def run(chains: Chains, draws: Draws, sizes: np.ndarray) -> Iterator[tuple[np.ndarray, Average, int]]:
-    running, rounds, total = np.arange(draws.signals), 4, 4
-    for _ in range(2):
-        chains.advance(chains.fit(), draws, False)
-    for _ in range(rounds):
-        chains.advance(chains.fit(), draws)
-    while len(running):
-        average = _window(chains, draws, rounds, sizes)
-        total += rounds
-        count = (average.weights * chains.count.reshape(-1, CHAINS)).sum(1)
-        error, between, energy = (t @ sizes for t in (average.var, average.between, abs2(average.mean)))
-        m, n = chains.design.m, chains.design.n
-        most = chains.count.reshape(-1, CHAINS).max(1) + 5
-        cost = 2.5e-3 + 2.5e-6 * n + 1e-7 * n * most + 1e-9 * n * most**2
-        if chains.noise.precision.shape[1] > 1:
-            cost = cost + 2e-3 + 2e-5 * m + 5e-10 * m * n * most
-        swept = rounds * MOVES >= 2 * count
-        agreed = (between < AGREE * error) & ((error < POOR * energy) | (cost * total > PB)) & (total > 8)
-        done = swept & (agreed | (cost * total * 1.5 > BUDGET)) | (cost * total * 1.5 > 4 * BUDGET)
-        if os.environ.get("V"): print(total, chains.count, average.weights.round(2), average.log_evidence.round(1), (between/error).round(2), 10*np.log10(error/energy).round(1))
-        if done.any():
-            yield running[done], Average(*[t[done] for t in average[:-1]], {k: v[done] for k, v in average.estimates.items()}), total
-        # replace laggards
-        weights = average.weights
-        lagging = weights < 0.02 * weights.max(1, keepdims=True)
-        picks = (weights.cumsum(1)[:, None, :-1] < draws.uniform().reshape(-1, CHAINS, 1)).sum(-1)
-        source = np.where(lagging, picks, np.arange(CHAINS)) + CHAINS * np.arange(len(running))[:, None]
-        chains, running = chains.take(source[~done].ravel()), running[~done]
-        draws.signals, rounds = len(running), total // 2 if total > 8 else 8
+def run(chains: Chains, draws: Draws, gains: np.ndarray) -> Iterator[tuple[int, Average]]:
+    """Yield each signal's number and posterior as it finishes.
+
+    Only the latest third of the rounds is averaged. Errors count as much as `gains` (n,).
+    """
+    for moves in (False, False, True, True, True, True):
+        chains.advance(chains.fit(), draws, moves)
+    running, total = list(range(draws.signals)), 4
+    determined = chains.design.m >= 2 * chains.design.n  # so there is no hidden peak
+    while running:
+        rounds = 4 if total == 4 else max(8, total // 2)
+        samples, total = [], total + rounds
+        for _ in range(rounds):
+            fit = chains.fit()
+            samples.append(chains.sample(fit, draws))
+            chains.advance(fit, draws)
+
+        uniform, kept, remaining = draws.uniform()[:CHAINS], [], []
+        for place, signal in enumerate(running):
+            own = slice(CHAINS * place, CHAINS * (place + 1))
+            average, weights, agreed = _averaged([s.rows(own) for s in samples], gains, total)
+            solved = average.var @ gains < UNSOLVED * (abs2(average.mean) @ gains)
+            spent = 1.5 * total * _work(chains, own) / BUDGET  # once the next rounds are done
+            swept = rounds * MOVES >= 2 * weights @ chains.count[own]
+            settled = agreed and total > 8 and (solved or determined or spent > 0.5)
+            if spent > 4 or (swept and (settled or spent > 1)):
+                yield signal, average
+                continue
+            others = weights.cumsum()[:-1].searchsorted(uniform)
+            lagging = weights < LAGGING * weights.max()
+            kept.append(own.start + np.where(lagging, others, np.arange(CHAINS)))
+            remaining.append(signal)
+        running, draws.signals = remaining, len(remaining)
+        chains = chains.take(np.concatenate(kept)) if kept else chains
 
 
-def _window(chains: Chains, draws: Draws, rounds: int, sizes) -> Average:
-    samples, estimates = [], []
-    for _ in range(rounds):
-        fit = chains.fit()
-        samples.append(chains.sample(fit, draws))
-        estimates.append(chains.noise.estimates())
-        chains.advance(fit, draws)
-    mean, var, support, doubt, scores = (np.stack(t).reshape(rounds, -1, CHAINS, *t[0].shape[1:]) for t in zip(*samples))
-    scores = np.nan_to_num(scores, nan=-1e300, neginf=-1e300, posinf=-1e300)
-    level = np.median(scores, 0)
-    spread = np.median(np.median(abs(scores - level), 0), -1, keepdims=True)
-    weights = special.softmax(level / np.maximum(1.5 * spread, 1) / E("T",2.5), -1)
+def _work(chains: Chains, own: slice) -> float:
+    """Of one round, in proportion to the time that it takes."""
+    k, m, n = chains.count[own].max() + 5, chains.design.m, chains.design.n
+    work = 25_000 + n * (25 + k + k * k / 100)
+    return work + (chains.noise.by_measurement and 20_000 + 200 * m + m * n * k / 200)
 
-    def pooled(t: np.ndarray) -> np.ndarray:
-        return (weights[:, None] @ t)[:, 0]
 
+def _averaged(samples: list[Sample], gains: np.ndarray, total: int) -> tuple[Average, np.ndarray, bool]:
+    """The average of one signal's samples, each chain's weight, and whether the chains agree."""
+    mean, var, support, doubt, scores = map(np.stack, list(zip(*samples, strict=True))[:5])
+    levels = np.median(scores, 0)
+    noise = max(1.5 * np.median(np.median(abs(scores - levels), 0)), 1)
+    # Rounded, so that a slight change in y leaves the weights as they were.
+    weights = np.round(256 * special.softmax(levels / (TEMPERATURE * noise)))
+    weights /= weights.sum()
     by_chain = mean.mean(0)
-    centre = pooled(by_chain)
-    distance = abs2(mean - centre[:, None]) @ sizes
-    typical = np.median(distance + var @ sizes, (0, 2))[:, None]
-    near = distance < 10 * typical
-    kept = pooled(near.mean(0)[..., None])
-    near |= kept < E("TRIM",0.9)
-    centre = pooled((mean * near[..., None]).mean(0)) / pooled(near.mean(0)[..., None])
-    total = pooled((var + abs2(mean - centre[:, None])).mean(0))
-    between = pooled(abs2(by_chain - centre[:, None]))
-    params = {
-        k: np.exp(pooled(np.log([e[k] for e in estimates]).mean(0).reshape(-1, CHAINS, 1)))
-        for k in estimates[0]
+    centre = weights @ by_chain
+
+    distances = abs2(mean - centre) @ gains
+    each = np.broadcast_to(weights / len(samples), distances.shape)
+    near = each * (distances <= 10 * np.median(distances + var @ gains))
+    each = near / near.sum() if near.sum() > 1 - RARE else each
+    between = weights @ abs2(by_chain - centre) @ gains
+    centre = np.tensordot(each, mean, 2)
+    var = np.maximum(np.tensordot(each, var + abs2(mean - centre), 2), weights @ np.median(doubt, 0))
+    estimates = {
+        name: weights @ np.median([s.estimates[name][:, 0] for s in samples], 0)
+        for name in samples[0].estimates
     }
-    return Average(centre, np.maximum(total, pooled(doubt.mean(0))), pooled(support.mean(0)), (weights * level).sum(-1), weights, between, params)
+    log_evidence = weights @ np.where(weights > 0, levels, 0)
+    average = Average(centre, var, weights @ support.mean(0), log_evidence, estimates, total, samples, each)
+    return average, weights, between < AGREEMENT * (var @ gains)

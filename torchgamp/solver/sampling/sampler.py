@@ -1,152 +1,184 @@
-"""From a problem's tensors to the sampler's arrays, and back."""
+"""From a problem's tensors to the sampler's arrays, and back.
+
+The sampler runs on the host in double precision, with unit columns and a y of about unit norm.
+"""
+
+import functools
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, floored, halves, least_noise
-from torchgamp._utils.tensors import map_tensors, match_precision, working_dtype
+from torchgamp._utils.numerics import abs2, floored, halves, least_noise, log_odds
+from torchgamp._utils.tensors import leaves, map_tensors, match_precision, working_dtype
 from torchgamp.channels import Channel
 from torchgamp.layers import Parameters, Problem, State
 from torchgamp.priors import Prior
 from torchgamp.solver.sampling.chains import Chains
 from torchgamp.solver.sampling.draws import CHAINS, Draws
+from torchgamp.solver.sampling.gradient import Inputs, differentiable
 from torchgamp.solver.sampling.noise import Arrays, GaussianNoise, Noise, Sites
 from torchgamp.solver.sampling.regression import Design
-from torchgamp.solver.sampling.run import run
+from torchgamp.solver.sampling.run import Average, run
 from torchgamp.solver.sampling.slabs import GivenSlab, InferredSlab
+from torchgamp.solver.sampling.starts import rounded, start_values
 from torchgamp.solver.sampling.supports import GivenOdds, InferredOdds
+
+_FITTED_WEIGHTS = 4.0  # nats against them, besides half of what they gain
 
 
 class Sampler:
-    def __init__(self, prior: Prior, channel: Channel, problem: Problem, given: Parameters, fitted: State, most: int) -> None:
-        self.prior, self.channel, self.em, self.most = prior, channel, problem.em, most
-        self.like, self.batch = problem.energy, len(problem.y)
-        self.y = _double(problem.y)
-        self.given, self.params = map_tensors(_double, (given, fitted.params))
-        self.params = self.params.updated(*[{k: v for k, v in part.items() if not problem.em.updates((name, k))} for name, part in zip(given._fields, self.given)])
-        A = _double(problem.operator.to_matrix(self.like)).to(self.y.dtype)
-        A = A.reshape(A.shape[-2:])
-        self.m, self.n = A.shape
+    """For signals that share A. `params` holds the given values, and EM's for the others."""
+
+    def __init__(self, prior: Prior, channel: Channel, problem: Problem, params: Parameters) -> None:
+        self.prior, self.channel, self.em, self.like = prior, channel, problem.em, problem.energy
+        self.batch, self.m, self.n = len(problem.y), problem.operator.m, problem.operator.n
+        self.y, self.params = map_tensors(_double, (problem.y, params))
+        A = _double(problem.operator.to_matrix(self.like)).to(self.y.dtype).reshape(self.m, self.n)
         gains = abs2(A).sum(0)
-        self.typical = gains[gains > 0].sqrt().mean()
-        self.norms = torch.where(gains > 0, gains, self.typical**2).sqrt()
-        self.A = A / self.norms
+        typical = gains[gains > 0].sqrt().mean()
+        norms = torch.where(gains > 0, gains, typical**2).sqrt()
+        self.A, self.norms = A / norms, norms / typical
         self.energy = floored(channel.energy(self.y))
-        self.unit = (self.energy * self.m).sqrt()
-        self.sizes = self.unit / self.norms  # of x, for each unit of the sampler's values
-        self.mixture = prior.as_mixture(self.params.prior, self.em.prior, self.y.is_complex())
+        self.unit = (self.energy * self.m).sqrt()  # (batch, 1) of y
+        self.sizes = self.unit / norms  # (batch, n) of x
         self.design = Design(self.A.numpy(force=True))
 
-    def run(self, starts: list[State]) -> tuple[State, Tensor, np.ndarray]:
-        draws, values = Draws(self.batch), self._start_values(starts)
-        with torch.no_grad():
-            chains = Chains(self.design, self._slab(), self._odds(), self._noise(values), _rounded(values), self.most, self.prior.non_negative, draws)
-            pieces = list(run(chains, draws, self.norms.numpy(force=True) ** -2.0))
-        order = np.concatenate([rows for rows, *_ in pieces]).argsort()
+        mixture = prior.as_mixture(self.params.prior, self.em.prior, self.y.is_complex())
+        assert mixture is not None
+        self.mixture, (share, mean, var) = mixture, mixture.components
+        tables = floored(share).log().expand(len(var), -1, -1), mean / self.sizes, var / self.sizes**2
+        self.components = [table.transpose(0, 1) for table in tables]
+        self.log_odds = log_odds(mixture.activity).clamp_max(700).expand(self.batch, self.n)
 
-        def joined(get) -> Tensor:
-            return torch.from_numpy(np.concatenate([get(a) for _, a, _ in pieces])[order])
+    def run(self, starts: list[list[tuple[Tensor, Tensor]]], most: int) -> tuple[State, Tensor, np.ndarray]:
+        """The posterior, the log-evidence (batch, 1) and the rounds (batch,).
 
-        mean, var, support = joined(lambda a: a.mean), joined(lambda a: a.var), joined(lambda a: a.support)
-        log_evidence = joined(lambda a: a.log_evidence)[:, None]
-        estimates = {k: joined(lambda a: a.estimates[k]) for k in pieces[0][1].estimates}
+        Each signal's `starts` are pairs of x and support, best first. At most `most` are active.
+        """
+        # On products this small, NumPy's threads only compete with those of torch.
+        with torch.no_grad(), np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
+            values = np.concatenate([self._values(i, each, most) for i, each in enumerate(starts)])
+            parts, draws = (self._slab(), self._odds(), self._noise(values)), Draws(self.batch)
+            chains = Chains(self.design, *parts, rounded(values), most, self.prior.non_negative, draws)
+            found = dict(run(chains, draws, self.norms.numpy(force=True) ** -2.0))
+        averages = [found[signal] for signal in range(self.batch)]
+
+        def column(values: list[float]) -> Tensor:
+            return torch.from_numpy(np.array(values))[:, None]
+
+        log_evidence = column([a.log_evidence for a in averages])
+        estimates = {k: column([a.estimates[k] for a in averages]) for k in averages[0].estimates}
         if self.channel.gaussian:
-            estimates = {k: v * self.unit**2 for k, v in estimates.items()}
-            log_evidence = log_evidence - 2 * halves(mean) * self.count * self.unit.log()
-        x, x_var = mean * self.sizes, var * self.sizes**2
-        x = x * torch.from_numpy(self.design.gains > 0) if self.mixture.shapes else x
+            estimates = {name: value * self.unit**2 for name, value in estimates.items()}
+            rows = self._measured().sum(1, keepdims=True)
+            log_evidence = log_evidence - 2 * halves(self.y) * torch.from_numpy(rows) * self.unit.log()
+        moments = [self._moments(signal, average) for signal, average in enumerate(averages)]
+        state = self._state(*map(torch.stack, zip(*moments, strict=True)), estimates)
+        state, log_evidence = map_tensors(lambda t: match_precision(t, self.like), (state, log_evidence))
+        return state, log_evidence, np.array([average.rounds for average in averages])
+
+    def _state(self, mean: Tensor, var: Tensor, support: Tensor, estimates: dict) -> State:
+        x, x_var, support = mean * self.sizes, var * self.sizes**2, support.clamp(0, 1)
+        if self.mixture.shapes:  # an inferred mean is mostly sampling error
+            x = x * torch.from_numpy(self.design.gains > 0)
         x = x.clamp_min(0) if self.prior.non_negative else x
-        # Messages from which the prior's own EM can find its parameters.
-        r = x / support.clamp_min(0.5)
-        r_var = floored(torch.maximum(x_var, (x_var * support).sum(-1, keepdim=True) / floored(support.sum(-1, keepdim=True))))
-        state = State(x, x_var, support.clamp(0, 1), r, r_var, self.params.updated(channel=estimates))
-        state, log_evidence = map_tensors(lambda t: match_precision(t, self.like), (state, log_evidence.nan_to_num(-np.inf, -np.inf, -np.inf)))
-        return state, log_evidence, np.concatenate([np.full(len(rows), t) for rows, _, t in pieces])[order]
+        # Messages that say about the same, from which the prior's own EM can find its parameters.
+        active = (x_var * support).sum(-1, keepdim=True) / floored(support.sum(-1, keepdim=True))
+        r, r_var = x / support.clamp_min(0.5), floored(torch.maximum(x_var, active))
+        return State(x, x_var, support, r, r_var, self.params.updated(channel=estimates))
 
-    def _start_values(self, starts: list[State]) -> np.ndarray:
-        values = np.zeros((self.batch, CHAINS, self.n), self.design.columns.dtype)
-        room = max(1, min(self.most, int(0.85 * self.m)))
-        sizes = self.sizes.numpy(force=True)
-        for signal, estimates in enumerate(starts):
-            for chain in range(CHAINS - 2):
-                x, support = (t.numpy(force=True) for t in estimates[chain % len(estimates) if chain % 2 else 0 if chain < 4 else -1])
-                x = np.where((support > 0.5) & (abs(x) < 1e3 * sizes[signal]), x, 0) / sizes[signal]
-                x[np.argsort(-abs(x))[room:]] = 0
-                values[signal, chain] = self._independent(x)
-        if self.n <= min(self.most, self.m) and self.channel.gaussian:
-            y = (self.y / self.unit).numpy(force=True)
-            values[:, -2] = [self._independent(x) for x in np.linalg.lstsq(self.design.columns.T, y.T, rcond=1e-4)[0].T]
-        values *= (self.mixture.activity > 0).numpy(force=True)[:, None] | ("weights" in self.em.prior)
-        return values.reshape(-1, self.n)
+    def _moments(self, signal: int, average: Average) -> tuple[Tensor, ...]:
+        nothing = self.norms.new_zeros(self.batch, 1, self.n)
+        _, mean, var = self.components
+        prior = (nothing, nothing) if self.mixture.shapes else (mean, var.log())
+        noise = self.unit.new_ones(1, 1)
+        if "noise_var" in self.params.channel and not self.em.channel.is_free("noise_var"):
+            noise = floored(self.params.channel["noise_var"]) / self.unit**2
+        y = self.y / self.unit if self.channel.additive else nothing[:, :, 0]
+        each = (y, -noise.log(), self.log_odds.clamp_min(-700), *prior)
+        log_sizes = self.norms.log() if self.mixture.shapes else nothing[0, 0]
+        inputs = Inputs(self.A, *[t[signal % len(t)] for t in each], log_sizes)
+        if any(t.requires_grad for t in leaves(inputs)):
+            return differentiable(average, inputs)
+        return tuple(map(torch.from_numpy, average[:3]))
 
-    def _independent(self, x: np.ndarray) -> np.ndarray:
-        """The same Ax from columns that do not depend on each other."""
-        active = np.flatnonzero(x)
-        if len(active) < 2:
-            return x
-        columns = self.design.columns[active].T
-        factor = np.linalg.qr(columns, mode="r")
-        kept = np.abs(factor.diagonal()) > 1e-5
-        if kept.all():
-            return x
-        values = np.zeros_like(x)
-        values[active[kept]] = np.linalg.lstsq(columns[:, kept], columns @ x[active], rcond=1e-4)[0]
-        return values
+    def _values(self, signal: int, starts: list[tuple[Tensor, Tensor]], most: int) -> np.ndarray:
+        estimates = [(_double(x * (p > 0.5)) / self.sizes[signal]).numpy(force=True) for x, p in starts]
+        y = (self.y[signal] / self.unit[signal]).numpy(force=True) if self.channel.gaussian else None
+        allowed = self.log_odds[signal].isfinite().numpy() | ("weights" in self.em.prior)
+        return start_values(self.design, estimates, y, most) * allowed
 
     def _slab(self) -> GivenSlab:
         if self.mixture.shapes:
-            return InferredSlab(self.mixture.shapes, (self.norms / self.typical).numpy(force=True), self.batch * CHAINS)
-        share, mean, var = self.mixture.components
-        tables = floored(share).log().expand(len(var), -1, -1), mean / self.sizes, var / self.sizes**2
-        return GivenSlab(*[self._per_chain(t.transpose(0, 1)) for t in tables])
+            return InferredSlab(self.mixture.shapes, self.norms.numpy(force=True), self.batch * CHAINS)
+        return GivenSlab(*map(self._per_chain, self.components))
 
     def _odds(self) -> GivenOdds:
-        activity = self.mixture.activity.expand(self.batch, self.n)
         if not self.mixture.free_density:
-            return GivenOdds(self._per_chain(activity.logit().clamp_max(700)))
-        weights = self.params.prior["weights"].expand(self.batch, self.n).numpy(force=True)
-        if self.params.prior["weights"].shape[-1] == 1 or "weights" in self.em.prior:
-            return InferredOdds(np.ones((self.batch, 1, self.n)), np.zeros((self.batch, 1)), CHAINS)
-        return InferredOdds(np.stack([weights, np.sign(weights)], 1), np.log(np.full((self.batch, 2), 0.5)), CHAINS)
+            return GivenOdds(self._per_chain(self.log_odds))
+        if self.mixture.activity.shape[-1] == 1:
+            return InferredOdds(np.ones((self.batch, 1, self.n)), np.zeros((self.batch, 1)))
+        weights = self.mixture.activity.expand(self.batch, self.n).numpy(force=True)
+        if not self.em.prior.shapes.keys() & {"tau", "weights"}:
+            return InferredOdds(np.stack([weights, np.sign(weights)], 1), np.zeros((self.batch, 2)))
+        # Weights that were fitted to this signal must not count its entries in their own favour.
+        shares = weights / weights.sum(1, keepdims=True)
+        fitted = (weights * np.log(shares * self.n + 1e-300)).sum(1)
+        profiles = np.stack([shares + 0.1 / self.n, np.ones_like(shares)], 1)
+        return InferredOdds(profiles, np.stack([-np.round(0.5 * fitted) - _FITTED_WEIGHTS, 0 * fitted], 1))
 
     def _noise(self, values: np.ndarray) -> Noise:
-        z = values @ self.design.columns
         if not self.channel.gaussian:
-            ranges = {k: v for k, v in self.channel.ranges(self.energy).items() if self.em.channel.is_free(k)}
-            low, high = ({k: self._per_chain(v[i]) for k, v in ranges.items()} for i in (0, 1))
-            params = {k: self._per_chain(v) for k, v in self.params.channel.items()}
-            fresh = self.channel.start({}, self.energy) | {"noise_var": 0.1 * self.energy}
-            empty = ~values.any(1, keepdims=True)
-            for k in ranges:
-                params[k] = np.clip(np.where(empty, self._per_chain(fresh[k]), _rounded(params[k])), low[k], high[k])
-            v = np.broadcast_to(np.where(empty, 1, 0.02) / self.m, z.shape).copy()
-            return Sites(self.channel, self._per_chain(self.y), self._per_chain(self.unit), Arrays(**params), Arrays(**low), Arrays(**high), _rounded(values) @ self.design.columns, v)
-        y = self._per_chain(self.y / self.unit)
-        measured = self.design.squares.any(1)
-        self.count = measured.sum()
-        measured = np.tile(measured[:1] if measured.all() else measured, (len(y), 1)) * 1.0
+            return self._sites(values)
+        y, weights = self._per_chain(self.y / self.unit), self._measured().repeat(CHAINS, 0) * 1.0
+        weights = weights[:, :1] if weights.all() else weights
         least = np.full((len(y), 1), least_noise(self.like) / self.m)
         given = not self.em.channel.is_free("noise_var")
         if given:
             var = np.maximum(self._per_chain(self.params.channel["noise_var"] / self.unit**2), least)
             least = np.exp(np.log(var).mean(1, keepdims=True))
-            measured = measured * least / var
+            weights = weights * least / var
         freedom = np.maximum(self.m - np.count_nonzero(values, axis=1, keepdims=True), 1)
-        left = (abs(y - z) ** 2).sum(1, keepdims=True) / freedom
-        return GaussianNoise(y, measured, _rounded(np.clip(left, 1e-6 / self.m, 0.3 / self.m)), least, given)
+        left = (abs(y - values @ self.design.columns) ** 2).sum(1, keepdims=True) / freedom
+        return GaussianNoise(y, weights, rounded(np.clip(left, 1e-6 / self.m, 0.3 / self.m)), least, given)
+
+    def _measured(self) -> np.ndarray:
+        """(batch, m): not the empty rows, nor those that repeat another along with its noise."""
+        measured = np.zeros((self.batch, self.m), dtype=bool)
+        signature = np.round(self.design.conjugate @ np.cos(np.arange(self.n) ** 1.5), 10)
+        for row, y in zip(measured, self.y.numpy(force=True), strict=True):
+            pairs = np.stack([y.real, y.imag, signature.real, signature.imag], 1)
+            row[np.unique(pairs, axis=0, return_index=True)[1]] = True
+            # Without noise, repeats are expected to agree, and y then takes few values.
+            row |= len(np.unique(y)) < row.sum()
+        return measured & self.design.squares.any(1)
+
+    def _sites(self, values: np.ndarray) -> Sites:
+        ranges = self.channel.ranges(self.energy)
+        ranges = {name: ends for name, ends in ranges.items() if self.em.channel.is_free(name)}
+        low, high = ({k: self._per_chain(ends[i]) for k, ends in ranges.items()} for i in (0, 1))
+        params = {name: self._per_chain(value) for name, value in self.params.channel.items()}
+        # A chain that starts from nothing needs loud noise to find its first entries.
+        fresh, empty = self.channel.start({}, 10 * self.energy), ~values.any(1, keepdims=True)
+        for name in ranges:
+            value = np.where(empty, self._per_chain(fresh[name]), rounded(params[name]))
+            params[name] = np.clip(value, low[name], high[name])
+        o = rounded(values) @ self.design.columns
+        v = np.where(empty, 1, 0.02) / self.m + np.zeros(o.shape)
+        em = self.em.channel.without(*ranges, *self.em.channel.shapes)
+        arrays = *[Arrays(**each) for each in (params, low, high)], em
+        return Sites(self.channel, self._per_chain(self.y), self._per_chain(self.unit), *arrays, o, v)
 
     def _per_chain(self, values: Tensor) -> np.ndarray:
         return values.expand(self.batch, *values.shape[1:]).numpy(force=True).repeat(CHAINS, 0)
 
 
-def _rounded(values: np.ndarray) -> np.ndarray:
-    """To about two digits, so that the rounding errors of an earlier run change nothing."""
-    if values.dtype.kind == "c":
-        return _rounded(values.real) + 1j * _rounded(values.imag)
-    fraction, exponent = np.frexp(values)
-    return np.ldexp(np.round(32 * fraction) / 32, exponent)
-
-
 def _double(x: Tensor) -> Tensor:
     return x.to("cpu", working_dtype(x.dtype, torch.float64))
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -4,7 +4,6 @@ Values are those of x for unit columns, with y of about unit norm.
 """
 
 import functools
-import os
 
 import numpy as np
 from scipy import special
@@ -14,7 +13,8 @@ from torchgamp.solver.sampling.regression import abs2
 
 _ENERGIES = 2.0 ** np.arange(-56, 17)  # the mean |x|² that a component may have
 # The Dirichlet prior on the shares. The later components stay empty unless the data need them.
-_CONCENTRATIONS = np.array([1.0, 0.1, 0.05])*np.array([1,float(os.environ.get("CO",1)),float(os.environ.get("CO",1))])
+_CONCENTRATIONS = np.array([1.0, 0.07, 0.03])
+_TYPICAL_SHARE = 0.1  # of y, or more, that the active entries explain
 _CENTRED = 0.7  # the prior probability of a zero mean
 # The nats by which one scale must suit normalised columns better than the given ones. Wrongly
 # normalising a short column magnifies its error, so the two mistakes do not cost the same.
@@ -26,7 +26,7 @@ class GivenSlab(PerChain):
 
     def __init__(self, log_share: np.ndarray, mean: np.ndarray, var: np.ndarray) -> None:
         self.log_share, self.mean, self.var = log_share, mean, var
-        self.components = var.shape[1]
+        self.components, self.normalised = var.shape[1], np.zeros(len(var), dtype=int)
 
     def resample(
         self,
@@ -69,29 +69,30 @@ class InferredSlab(GivenSlab):
         draws: Draws,
     ) -> None:
         half, each = 1.0 if values.dtype.kind == "c" else 0.5, np.arange(len(values))
-        means, variances, log_prior, coefficients = _hyperprior(self.shapes)
+        means, variances, log_prior, coefficients, tight = _hyperprior(self.shapes)
+        counts, used = members.sum(-1), members.sum(1)[:, None]
+        # The unit makes a component's energy the share of y that all active entries would explain.
         sizes = np.take_along_axis(self.sizes, entries[:, None], -1)
-        used = members.sum(1)[:, None]
-        # The active entries' size sets the unit, so the prior is about their share of y.
-        energy = (used * sizes**2).sum(-1, keepdims=True)
-        unit = np.exp2(np.round(np.log2(np.where(energy > 0, energy, 1))) / 2)
+        total = (used * sizes**2).sum(-1, keepdims=True)
+        unit = np.exp2(np.round(np.log2(np.where(total > 0, total, 1))) / 2)
         sizes = sizes / unit
         # An entry below the noise cannot be told from a zero, and is not worth a slot.
-        log_prior = log_prior - np.log1p(noise * np.maximum(used.sum(-1), 1) / (means**2 + variances))
+        least = np.minimum(noise * np.maximum(used.sum(-1), 1), _TYPICAL_SHARE)
+        log_prior = log_prior - np.log1p(least / (means**2 + variances))
         log_prior -= log_sum(log_prior)[:, None]
 
         values = values[:, None] / sizes
         powers = np.stack([np.ones_like(sizes), values.real, abs2(values)], -1)
         fits = (members[:, None] @ powers) @ (half * coefficients) + log_prior[:, None, None]
         # Any one or two values would look like a tight cluster.
-        fits -= 30.0 * ((members.sum(-1) < 3)[:, None, :, None] & (abs(means) > 0.9 * np.sqrt(means**2 + variances) if 0 not in self.shapes else means != 0))
-        rescaling = log_sum(fits).sum(-1) - 2 * half * (np.log(sizes) * used).sum(-1)
-        normalised = (rescaling[:, 1] - rescaling[:, 0] > RESCALING_COST).astype(int)
-        fits, sizes = fits[each, normalised], (self.sizes[each, normalised] / unit[each, normalised])[:, None]
-        chosen, totals = choose(fits, draws.uniform(len(_CONCENTRATIONS)))
+        fits -= 30.0 * ((counts < 3)[:, None, :, None] & tight)
+        by_units = log_sum(fits).sum(-1) - 2 * half * (np.log(sizes) * used).sum(-1)
+        self.normalised = normalised = (by_units[:, 1] - by_units[:, 0] > RESCALING_COST).astype(int)
+        fits = fits[each, normalised]
+        sizes = (self.sizes[each, normalised] / unit[each, normalised])[:, None]
+        chosen, totals = choose(fits, draws.uniform(self.components))
         self.mean, self.var = means[chosen, None] * sizes, variances[chosen, None] * sizes**2
 
-        counts = members.sum(-1)
         shares = draws.gamma(_CONCENTRATIONS + counts)
         log_share = np.log(shares / shares.sum(1, keepdims=True))
         self.log_share = log_share[..., None]
@@ -106,17 +107,17 @@ class InferredSlab(GivenSlab):
 
 @functools.cache
 def _hyperprior(shapes: tuple[float, ...]) -> tuple[np.ndarray, ...]:
-    """The mean, variance and log-prior of each choice for a component, and the (3, choices)
-    that turn Σ1, Σx and Σ|x|² into twice a real log-likelihood.
+    """The mean, variance and log-prior of each choice for a component, the (3, choices)
+    that turn Σ1, Σx and Σ|x|² into twice a real log-likelihood, and which are tighter than others.
     """
     energy, shape = (grid.ravel() for grid in np.meshgrid(_ENERGIES, shapes))
     means, variances = shape * np.sqrt(energy), (1 - shape**2) * energy
     # Entries usually explain a fair share of y. Far smaller ones occur beside an intercept, and
     # far larger ones where similar columns cancel.
-    by_scale = (float(os.environ.get("TL",.03)) + energy / (energy + float(os.environ.get("LO",.1)))) / (1 + energy / 2) ** float(os.environ.get("UP",1.5))
+    by_scale = (0.03 + energy / (energy + _TYPICAL_SHARE)) / (1 + energy / 2) ** 1.5
     by_shape = np.where(shape == 0, _CENTRED, (1 - _CENTRED) / max(1, np.count_nonzero(shapes)))
     coefficients = [-np.log(variances) - means**2 / variances, 2 * means / variances, -1 / variances]
-    return means, variances, np.log(by_scale * by_shape), np.stack(coefficients)
+    return means, variances, np.log(by_scale * by_shape), np.stack(coefficients), abs(shape) > min(map(abs, shapes))
 
 
 def _log_beta(counts: np.ndarray) -> np.ndarray:

@@ -1,12 +1,11 @@
 """The sampler's prior on supports: independent entries, whose odds are given or inferred."""
 
-import os
 
 import numpy as np
 
-from torchgamp.solver.sampling.draws import Draws, PerChain, choose
+from torchgamp.solver.sampling.draws import CHAINS, Draws, PerChain, choose, log_sum
 
-EXPONENT = float(os.environ.get("EX",0.7))
+_SPARSITY = 0.7  # the prior on the logarithm of the number of non-zeros falls with this power
 
 
 class GivenOdds(PerChain):
@@ -25,20 +24,20 @@ class GivenOdds(PerChain):
 
 
 class InferredOdds(GivenOdds):
-    """Odds in proportion to one of several `profiles` (chains, count, n) of weights.
+    """Odds in proportion to one of several `profiles` (signals, count, n) of weights.
 
-    `log_prior` (chains, count) is that of each profile.
+    `log_prior` (signals, count) is that of each profile, up to a constant.
     """
 
-    def __init__(self, profiles: np.ndarray, log_prior: np.ndarray, repeats: int) -> None:
-        n = profiles.shape[-1]
+    def __init__(self, profiles: np.ndarray, log_prior: np.ndarray) -> None:
+        n, log_prior = profiles.shape[-1], log_prior - log_sum(log_prior)[:, None]
         profiles = profiles / profiles.sum(-1, keepdims=True)
-        sizes = np.geomspace(float(os.environ.get("S0",.5)), 30 * n, 40)  # the sum of the odds
-        by_size = -EXPONENT * np.log(sizes) - np.log1p(sizes / n) * 0.5
+        sizes = np.geomspace(0.5, 30 * n, 40)  # the sum of the odds
+        by_size = -_SPARSITY * np.log(sizes) - np.log1p(sizes / n)
         log_empty = np.stack([-np.log1p(size * profiles).sum(-1) for size in sizes], -1)
         table = log_empty + by_size - np.logaddexp.reduce(by_size) + log_prior[..., None]
-        self.table = table.repeat(repeats, 0)
-        self.log_profiles = np.log(profiles).clip(-1e30).repeat(repeats, 0)
+        self.table = table.repeat(CHAINS, 0)
+        self.log_profiles = np.log(profiles).clip(-1e30).repeat(CHAINS, 0)
         self.log_sizes = np.broadcast_to(np.log(sizes), (len(self.table), len(sizes)))
 
     def resample(self, active: np.ndarray, draws: Draws) -> None:
