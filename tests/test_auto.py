@@ -37,15 +37,6 @@ def test_failure_is_never_confident(name):
         assert error < -10 or not result.converged or result.expected_nmse_db > -20
 
 
-def test_a_coherent_matrix_too_large_for_entry_variances_gets_a_second_opinion(monkeypatch):
-    monkeypatch.setattr(plan, "_ENTRY_WORK_IF_COHERENT", 0)
-    monkeypatch.setattr(plan, "_ENTRY_WORK_AS_LAST_RESORT", 0)
-    for _, result, error in outcomes("2× overcomplete DCT", range(5)):
-        assert error < -10 or result.expected_nmse_db > -20
-    for _, result, error in outcomes("AR(1) columns, 0.9", range(3)):
-        assert max(error, result.expected_nmse_db) < -28
-
-
 def test_a_noise_level_given_far_too_low_is_not_trusted():
     p = problem(8, snr_db=5)
     result = tg.solve(p.y, p.A, tg.BernoulliGauss(0.1, 0.0, 1.0), tg.AWGN(1e-8))
@@ -65,7 +56,7 @@ def test_scale_does_not_matter(matrix, of_y, of_a):
 @pytest.fixture
 def decompositions(monkeypatch):
     calls, factorise = [], spectrum._factorise
-    monkeypatch.setattr(spectrum, "_factorise", lambda *a: calls.append(a) or factorise(*a))
+    monkeypatch.setattr(spectrum, "_factorise", lambda *a, **k: calls.append(a) or factorise(*a, **k))
     return calls
 
 

@@ -76,7 +76,7 @@ def test_a_diverging_signal_keeps_a_finite_estimate_and_spares_the_others():
         result = tg.solve((A @ x[..., None])[..., 0], A, algorithm="gamp")
     assert len(caught) == 1
     assert result.status.tolist() == [tg.Status.CONVERGED, tg.Status.DIVERGED]
-    assert tg.nmse_db(result.x, x).tolist() < [-80, 20]
+    assert (tg.nmse_db(result.x, x) < torch.tensor([-80, 20])).all()
     assert result.x.isfinite().all()
 
 
@@ -97,7 +97,7 @@ def test_finished_signals_stop_costing_time():
     prior = tg.BernoulliGauss()
     prior.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
     result = tg.solve(p.y, p.A, prior, algorithm="gamp")
-    assert sum(sizes) == result.iterations.sum()
+    assert sum(sizes) == result.iterations.sum() + 8  # the evidence takes one more
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "vamp"])

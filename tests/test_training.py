@@ -1,8 +1,11 @@
+import math
 import subprocess
 import sys
 
+import lightning.pytorch
 import numpy as np
 import pytest
+import pytorch_lightning
 import torch
 from pytorch_lightning import Trainer
 
@@ -19,10 +22,10 @@ QUIET = {
 }
 
 
-def structured(**options):
+def structured(layers=5, **options):
     data = SyntheticData(40, 80, 0.25, "paper", batch_size=64, batches=20)
     prior = tg.BernoulliGauss(1.0, 0.0, tg.Learn(1.0, True), tg.Learn(torch.full((80,), 0.25)))
-    return UnrolledModule(tg.Unrolled(data.A, prior, None, 5, "vamp"), **options), data
+    return UnrolledModule(tg.Unrolled(data.A, prior, None, layers, "vamp"), **options), data
 
 
 @pytest.mark.parametrize("options", [{}, {"loss": "all", "grow_every": 10}, {"loss": "split"}])
@@ -126,3 +129,50 @@ def test_evaluate_takes_a_network_with_nothing_learned_and_checks_shapes():
     )
     with pytest.raises(ValueError, match="x has shape"):
         evaluate(net, [(p.y, p.x[:, None])])
+
+
+class Killed(Exception):
+    pass
+
+
+@pytest.mark.parametrize("package", [pytorch_lightning, lightning.pytorch], ids=lambda p: p.__name__)
+@pytest.mark.parametrize("every", [None, 7, 20])
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_run_killed_in_mid_epoch_resumes_from_lightnings_own_checkpoint(package, every, accumulate, tmp_path):
+    class Kill(package.Callback):
+        def on_train_batch_start(self, trainer, *_):
+            if (trainer.current_epoch, _[-1]) == (2, 9):
+                raise Killed
+
+    def fit(module, data, *callbacks, **options):
+        saver = package.callbacks.ModelCheckpoint(tmp_path, every_n_train_steps=every)
+        settings = QUIET | {"enable_checkpointing": bool(callbacks), "accumulate_grad_batches": accumulate}
+        trainer = package.Trainer(max_epochs=3, callbacks=[saver, *callbacks] if callbacks else [], **settings)
+        trainer.fit(module, data, **options)
+
+    (whole, data), killed, (resumed, fresh_data) = (structured(layers=2) for _ in range(3))
+    fit(whole, data)
+    with pytest.raises(Killed):
+        fit(*killed, Kill())
+    (saved,) = tmp_path.glob("*.ckpt")
+    fit(resumed, fresh_data, ckpt_path=saved)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("package", [pytorch_lightning, lightning.pytorch], ids=lambda p: p.__name__)
+def test_predict_and_test_take_our_batches(package):
+    module, data = structured()
+    trainer = package.Trainer(**QUIET)
+    first = next(iter(data.test_dataloader()))
+    for predictions in (trainer.predict(module, data), trainer.predict(module, data.test_dataloader())):
+        torch.testing.assert_close(predictions[0], module.net(first["y"]))
+    assert trainer.test(module, data, verbose=False)[0]["test_nmse_db"] < -3
+
+
+def test_a_nan_in_the_signals_is_blamed_on_them():
+    x = problem(50, n=30).x
+    x[3, 4] = math.nan
+    with pytest.raises(ValueError, match=r"signals has 1 NaN.*\(3, 4\)"):
+        SignalData(x, m=20)
+    with pytest.raises(ValueError, match="signals has"):
+        list(SignalData(torch.utils.data.TensorDataset(x), m=20).train_dataloader())

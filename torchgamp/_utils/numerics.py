@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.tensors import as_tensor, real_dtype, working_dtype
+from torchgamp._utils.tensors import as_tensor, constant, real_dtype, working_dtype
 
 
 def abs2(x: Tensor) -> Tensor:
@@ -55,7 +55,9 @@ def floored(x: Tensor) -> Tensor:
 
 def blend(old: Tensor, new: Tensor, share: Tensor | None) -> Tensor:
     """Damping: move `share` of the way from `old` to `new`, or all of it for None."""
-    return new if share is None else torch.addcmul(old, new - old, share)
+    if share is None:
+        return new
+    return torch.lerp(old, new, share) if old.dtype == new.dtype == share.dtype else old + (new - old) * share
 
 
 def log_odds(p: Tensor) -> Tensor:
@@ -110,10 +112,16 @@ def l1_minimax(delta: float) -> tuple[float, float]:
 
 def probes(count: int, size: int, like: Tensor) -> Tensor:
     """Fixed pseudo-random signs, (count, size). A hash needs no generator, so it compiles."""
-    bits = torch.arange(1, count * size + 1, device=like.device)
+    if count * size <= 2**14:
+        return constant(_signs, like, count, size).to(like.dtype)
+    return _signs(count, size, like.dtype, like.device)
+
+
+def _signs(count: int, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    bits = torch.arange(1, count * size + 1, device=device)
     for multiplier in (0x2C1B3C6D, 0x297A2D39, 0x45D9F3B):
         bits = (bits ^ (bits >> 15)) * multiplier & 0xFFFFFFFF
-    return ((bits >> 31) * 2 - 1).to(like.dtype).reshape(count, size)
+    return ((bits >> 31) * 2 - 1).to(dtype).reshape(count, size)
 
 
 def normal_like(x: Tensor, generator: torch.Generator) -> Tensor:

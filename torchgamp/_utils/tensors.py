@@ -40,9 +40,12 @@ def can_inspect(x: Tensor) -> bool:
     """Whether Python may branch on the values of `x`: not while tracing, on `meta`, nor under a
     `torch.func` transform.
     """
-    if torch.compiler.is_compiling() or x.is_meta:
-        return False
-    return torch.func.debug_unwrap(x, recurse=False) is x
+    return not (torch.compiler.is_compiling() or x.is_meta or is_transformed(x))
+
+
+def is_transformed(x: Tensor) -> bool:
+    """Whether a `torch.func` transform is following `x`."""
+    return not torch.compiler.is_compiling() and torch.func.debug_unwrap(x, recurse=False) is not x
 
 
 def require_finite(x: Tensor, name: str) -> None:
@@ -180,9 +183,3 @@ def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
     if kind != "meta" and torch.is_autocast_enabled(kind):
         return torch.autocast(kind, enabled=False)
     return nullcontext()
-
-
-def refuse_second_derivative(what: str, remedy: str) -> None:
-    """Call in a backward pass that is not itself differentiable."""
-    if torch.is_grad_enabled():
-        raise RuntimeError(f"{what} has no second derivatives (create_graph=True); use {remedy}")

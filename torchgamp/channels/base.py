@@ -17,6 +17,7 @@ class Channel(Part):
     additive = True  # y is z plus noise, so it shows the size of z and can be compared with it
     gaussian = False  # y is z plus N(0, params["noise_var"]), which layers then treat exactly
     discrete = False  # y has a probability rather than a density, so it has no unit
+    binary = False  # y takes two values
 
     def encode(self, y: Tensor) -> Tensor:
         """Check y (batch, m) and return the form that the other methods take, (batch, m) or

@@ -27,7 +27,7 @@ class Quantized(Channel):
         edges = Domain.ANY.checked(thresholds, "thresholds").reshape(-1)
         if edges.is_complex() or not len(edges) or (edges.diff() <= 0).any():
             raise ValueError("thresholds must be one or more real numbers in increasing order")
-        self.thresholds = Stored(edges)
+        self.thresholds, self.binary = Stored(edges), len(edges) == 1
         self.var = slot(NOISE_VAR, var)
 
     def encode(self, y: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, halves, log_normal
+from torchgamp._utils.numerics import abs2, halves
 from torchgamp.layers.state import Problem, State
 from torchgamp.parameters import Params
 from torchgamp.priors import Posterior, Prior
@@ -28,9 +28,11 @@ def prior_share(prior: Prior, state: State, problem: Problem) -> Tensor:
     """`log_occam` less KL(posterior ‖ prior), (batch, 1)."""
     r, params = state.r, state.params.prior
     posterior, r_var = resolved_posterior(prior, r, state.r_var, params, problem)
-    narrowing = halves(r) * posterior.var / r_var * ((r_var / state.r_var).log() - 1)
-    divergence = log_normal(r - posterior.mean, r_var) + narrowing
-    divergence = divergence - prior.log_normaliser(posterior, r, r_var, params)
+    # E[log N(r; x, r_var) − log N(r; 0, r_var)], and what the wider r_var has left out.
+    fit = (posterior.mean.conj() * (2 * r - posterior.mean)).real
+    fit = torch.addcmul(fit, posterior.var, (r_var / state.r_var).log() - 1)
+    ratio = prior.log_ratio(posterior, r, r_var, params)
+    divergence = torch.addcdiv(-ratio, fit, r_var, value=halves(r))
     return log_occam(prior, posterior, state, problem) - divergence.sum(-1, keepdim=True)
 
 

@@ -83,7 +83,7 @@ class SBLLayer(LMMSELayer):
         r, r_var = columns.restored(message.r, message.r_var)
         assumed = log_normal(r, r_var + columns.visible(columns.restored(r, belief.var)[1]))
         posterior, r_var = resolved_posterior(self.prior, r, r_var, state.params.prior, problem)
-        actual = self.prior.log_normaliser(posterior, r, r_var, state.params.prior)
+        actual = self.prior.log_ratio(posterior, r, r_var, state.params.prior) + log_normal(r, r_var)
         # Similar columns would each claim the same gain, so none may claim much.
         correction = (actual - assumed).clamp_max(_MAX_GAIN).sum(-1, keepdim=True)
         correction = correction + measurements.correction(self.channel, seen, params, problem)

@@ -13,6 +13,8 @@ from torchgamp.priors import Posterior
 
 # A denoiser can return more variance than it was given; a message cannot say so.
 _MAX_SLOPE = 0.999
+_MAX_NETWORK_SLOPE = 0.95  # nearer to 1, the error of its estimated slope would be all that is left
+_WIDEST = 10.0  # times the mean |x|² that y suggests
 
 
 class VAMPLayer(LMMSELayer):
@@ -60,9 +62,15 @@ class VAMPLayer(LMMSELayer):
     ) -> Belief:
         """The posterior without what the linear step put in: the Onsager correction."""
         columns = problem.prepared.columns
-        slope = self._pooled(posterior.var / r_var).clamp(max=_MAX_SLOPE)
-        odds = slope / (1 - slope)
-        mean, var = columns.normalised(torch.addcmul(posterior.mean, posterior.mean - r, odds), r_var)
+        slope = self._pooled(posterior.var / r_var)
+        clamped = slope.clamp(max=_MAX_SLOPE if self.prior.separable else _MAX_NETWORK_SLOPE)
+        odds = clamped / (1 - clamped)
+        mean = torch.addcmul(posterior.mean, posterior.mean - r, odds)
+        if not self.prior.separable:
+            # What a denoiser only passes through is no news, and no belief is wider than none.
+            mean = mean - r * ((slope - clamped) / (1 - clamped))
+            r_var = torch.minimum(r_var, _WIDEST * problem.signal_energy / floored(odds))
+        mean, var = columns.normalised(mean, r_var)
         if columns.seen is not None:
             mean, var = mean * columns.seen, var * columns.seen / row_mean(columns.seen)
         var, motion = floored(odds * self._pooled(var)), old.motion

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from torchgamp import channels, operators, priors
 from torchgamp._utils.files import atomic_path
-from torchgamp._utils.tensors import Stored
+from torchgamp._utils.tensors import Stored, real_part
 from torchgamp.networks.encoder import PriorEncoder
 from torchgamp.networks.unrolled import Unrolled
 from torchgamp.operators.base import Adjoint, Composed
@@ -45,7 +45,8 @@ def save(net: Unrolled, path: Path) -> None:
 
 def record(net: Unrolled) -> dict[str, Any]:
     """What `save` writes."""
-    return {"format": FORMAT, "spec": _describe(net), "state_dict": dict(net.state_dict())}
+    frozen = [name for name, value in net.named_parameters() if not value.requires_grad]
+    return {"format": FORMAT, "spec": _describe(net), "state_dict": dict(net.state_dict()), "frozen": frozen}
 
 
 def load(path: Path, into: Unrolled | None = None) -> Unrolled:
@@ -74,7 +75,9 @@ def load(path: Path, into: Unrolled | None = None) -> Unrolled:
         net = _build(content["spec"]) if into is None else into
         # Assigning keeps the saved precision; a network of the caller's keeps its own.
         net.load_state_dict(content["state_dict"], assign=into is None)
-    except (KeyError, TypeError, RuntimeError) as error:
+        for name in content.get("frozen", []) if into is None else []:
+            net.get_parameter(name).requires_grad_(False)
+    except (AttributeError, KeyError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())
         raise ValueError(f"{path} is damaged, or does not fit the network: {cause}") from error
     return net
@@ -85,7 +88,8 @@ def _describe(value: Any) -> Any:
     if isinstance(value, Fixed):
         return _describe(value.value)
     if isinstance(value, Stored):
-        data = {"pairs": value.data.detach()} if value.paired else value.data.detach()
+        stored = value.data.detach() if value.is_complex > value.paired else real_part(value.data.detach())
+        data = {"pairs": stored} if value.paired else stored
         if not isinstance(value.data, nn.Parameter):
             return data
         kind, argument = ("Learn", "start") if value.paired else ("Parameter", "data")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.tensors import leaves, map_tensors, refuse_second_derivative
+from torchgamp._utils.tensors import leaves, map_tensors
 from torchgamp.layers import Layer, Parameters, Problem, State
 
 
@@ -70,5 +70,9 @@ class _Adjoint(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_derivative("gradient='implicit'", "gradient='checkpoint'")
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                "gradient='implicit' has no second derivatives, which create_graph=True asks "
+                "for; use gradient='checkpoint'"
+            )
         return None, *ctx.solver(grads)

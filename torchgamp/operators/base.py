@@ -108,6 +108,10 @@ class Operator(nn.Module):
         """The real map x ↦ √2·[Re Ax, Im Ax] on real signals."""
         return Stacked(self)
 
+    def unstacked(self) -> "Operator":
+        """The complex map that `stacked` made this one from, or else this one."""
+        return self
+
     def anchor(self) -> Tensor | None:
         """A tensor of this operator that shows its device and, if it has one, its precision."""
         tensors = list(itertools.chain(self.parameters(), self.buffers()))
@@ -167,6 +171,9 @@ class Stacked(Operator):
 
     def squared_norm(self, like: Tensor) -> Tensor:
         return 2 * self.inner.squared_norm(like)
+
+    def unstacked(self) -> Operator:
+        return self.inner
 
     def select(self, rows: Tensor) -> Operator:
         return Stacked(self.inner.select(rows)) if self.batch_shape else self

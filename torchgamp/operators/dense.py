@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from torchgamp._utils.numerics import abs2, probes
-from torchgamp._utils.tensors import Stored, as_tensor, match_precision
+from torchgamp._utils.tensors import Stored, as_tensor, is_transformed, match_precision
 from torchgamp.operators.base import Operator, from_matrix, stack_parts
 from torchgamp.operators.products import multiply
 from torchgamp.parameters import Learn
@@ -33,10 +33,10 @@ class Dense(Operator):
         self.matrix = Stored(matrix.detach() * 1.0 if learn else matrix, learn)
 
     def forward(self, x: Tensor) -> Tensor:
-        return multiply(x, match_precision(self.matrix(), x))
+        return multiply(x, match_precision(self.matrix.forward(), x))
 
     def adjoint(self, y: Tensor) -> Tensor:
-        return multiply(y, match_precision(self.matrix(), y), adjoint=True)
+        return multiply(y, match_precision(self.matrix.forward(), y), adjoint=True)
 
     matvec, rmatvec = forward, adjoint
 
@@ -77,8 +77,12 @@ class Dense(Operator):
     def scaled(self, factor: Tensor) -> Operator:
         return Dense(self.matrix() * factor.reshape(*self.batch_shape, 1, 1))
 
+    def anchor(self) -> Tensor:
+        return self.matrix.data
+
     def needs_grad(self, like: Tensor) -> bool:
-        return torch.is_grad_enabled() and self.matrix().requires_grad
+        matrix = self.matrix()
+        return (torch.is_grad_enabled() and matrix.requires_grad) or is_transformed(matrix)
 
     def stacked(self) -> Operator:
         return Dense(stack_parts(self.matrix(), -2))

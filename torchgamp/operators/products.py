@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.tensors import on_each_part
+from torchgamp._utils.tensors import can_inspect, on_each_part
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()
-_WORTH_THREADS = 2**17  # matrix entries
+# The operation is private to torch. Without it, products are only slower.
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_WORTH_THREADS = 2**18  # matrix entries
 _WORTH_ONEDNN = 2**24  # multiplications; it builds a kernel for each new shape
 
 
@@ -32,7 +33,7 @@ def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
         return (vectors.unsqueeze(-2) @ (matrix if transposed else matrix.mT)).squeeze(-2)
     if matrix.is_cpu and vectors.ndim == 2 and not torch.compiler.is_exporting():
         count, (m, n) = vectors.shape[0], matrix.shape
-        if count > 1 and count * m * n >= _WORTH_ONEDNN and _can_use_onednn(matrix):
+        if count > 1 and count * m * n >= _WORTH_ONEDNN and _can_use_onednn(vectors, matrix):
             return _OneDNNProduct.apply(vectors, matrix.mT if transposed else matrix)
         if count < 8 and m * n >= _WORTH_THREADS and m % 2 == 0 and matrix.is_contiguous():
             # BLAS gives a thin product one thread on some processors, but a batch of two gets two.
@@ -43,9 +44,9 @@ def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
     return vectors @ (matrix if transposed else matrix.mT)
 
 
-def _can_use_onednn(matrix: Tensor) -> bool:
-    # Inductor accepts this operation only on constant matrices.
-    return _HAS_ONEDNN and matrix.dtype == torch.float32 and not torch.compiler.is_compiling()
+def _can_use_onednn(vectors: Tensor, matrix: Tensor) -> bool:
+    # Inductor accepts this operation only on constant matrices, and `torch.func` not at all.
+    return _HAS_ONEDNN and matrix.dtype == torch.float32 and can_inspect(vectors) and can_inspect(matrix)
 
 
 def _precision_is_lowered(on_cuda: bool) -> bool:
@@ -54,7 +55,8 @@ def _precision_is_lowered(on_cuda: bool) -> bool:
     return backend.matmul.fp32_precision in ("tf32", "bf16")
 
 
-# What `torch.compiler.assume_constant_result` does, without its second of imports.
+# What `torch.compiler.assume_constant_result` does, without its second of imports. Were
+# torch to ignore the mark, compiled code would only be split here.
 _precision_is_lowered._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchgamp._utils.derivatives import first_order
 from torchgamp._utils.numerics import abs2, floored, probes, sum_abs2
 from torchgamp._utils.tensors import can_inspect, working_dtype
 from torchgamp.operators.base import Operator
@@ -18,6 +19,7 @@ _MAX_FORMED_ENTRIES = 2**23  # of a matrix-free operator that is turned into one
 _CG_STEPS = 24
 _FEW_EIGENVALUES = 4  # with so few, conjugate gradients are exact and beat a dense product
 
+_NO_SECOND_DERIVATIVE = "VAMP and SBL have no second derivatives for A; use algorithm='gamp'"
 
 
 class Spectrum(NamedTuple):
@@ -47,7 +49,7 @@ class Spectrum(NamedTuple):
 
 def can_decompose(operator: Operator) -> bool:
     """Whether a full decomposition is affordable."""
-    limit = _MAX_ENTRIES if isinstance(operator, Dense) else _MAX_FORMED_ENTRIES
+    limit = _MAX_ENTRIES if operator.dense else _MAX_FORMED_ENTRIES
     return min(operator.m, operator.n) <= _MAX_SIDE and operator.m * operator.n <= limit
 
 
@@ -75,7 +77,7 @@ def decomposed(operator: Operator, like: Tensor, cache: Cache) -> Spectrum:
     """A `Spectrum` whose rows are a dense matrix, with the columns of A normalised."""
     tracks_gradient = operator.needs_grad(like)
     if tracks_gradient:
-        factors = _factorise(operator, like)
+        factors = _factorise(operator, like, tracked=True)
     else:
         factors = cache.get(_factorise, operator, like)
     rows, basis, gains, measured, scale = factors
@@ -83,15 +85,17 @@ def decomposed(operator: Operator, like: Tensor, cache: Cache) -> Spectrum:
     return Spectrum(Dense(rows), gains, counts, measured, Dense(basis), scale, 0, tracks_gradient)
 
 
-def _factorise(operator: Operator, like: Tensor) -> tuple[Tensor, ...]:
+def _factorise(operator: Operator, like: Tensor, tracked: bool = False) -> tuple[Tensor, ...]:
     """Rotate by the eigenvectors of AAᴴ in float64, which takes a third of an SVD's time."""
     given = operator.to_matrix(like)
+    if tracked:
+        given = first_order(given, _NO_SECOND_DERIVATIVE)
     matrix = given.to(working_dtype(given.dtype, torch.float64))
     squares = abs2(matrix)
     scale = _column_scale(squares.sum(-2, keepdim=True))
     matrix = matrix / scale
     constant, frame = matrix.detach(), None
-    if operator.m > operator.n and not matrix.requires_grad:
+    if operator.m > operator.n and not tracked:
         frame, constant = torch.linalg.qr(constant)
     values, vectors = torch.linalg.eigh(constant @ constant.mH)
     basis = (vectors if frame is None else frame @ vectors).mH.resolve_conj()
@@ -100,7 +104,7 @@ def _factorise(operator: Operator, like: Tensor) -> tuple[Tensor, ...]:
     live = values > noise * values[..., -1:]
     rows = basis @ matrix
     gains = abs2(rows).sum(-1) * live
-    if not matrix.requires_grad:
+    if not tracked:
         rows = rows * live[..., None]
     vectors = (gains, squares.sum(-1) > 0, scale.squeeze(-2))
     return (

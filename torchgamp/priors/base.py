@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import floored, halves, log_normal, mean_abs2, row_mean
+from torchgamp._utils.numerics import abs2, floored, halves, mean_abs2, row_mean
 from torchgamp.parameters import MStep, Params, Part
 
 Change = Literal[
@@ -83,16 +83,15 @@ class Prior(Part):
         """One EM step: new values for the parameters that are in `em`."""
         return {}
 
-    def log_normaliser(
-        self, posterior: Posterior, r: Tensor, r_var: Tensor, params: Params
-    ) -> Tensor:
-        """log ∫ prior(x) N(r; x, r_var) dx for each entry, (batch, n), given the `posterior` of this r.
+    def log_ratio(self, posterior: Posterior, r: Tensor, r_var: Tensor, params: Params) -> Tensor:
+        """The log-normaliser over that of x = 0, given the `posterior` of this r, (batch, n):
+        log ∫ prior(x) N(r; x, r_var) dx − log N(r; 0, r_var), entry by entry.
 
         The default takes the denoiser to keep some Gaussian coefficients of r and drop the rest.
         """
         kept = floored(row_mean(posterior.var / r_var))
-        divergence = kept * torch.log1p(mean_abs2(posterior.mean) / (kept * row_mean(r_var)))
-        return log_normal(r - posterior.mean, r_var) - halves(r) * (kept + divergence)
+        divergence = kept * (1 + torch.log1p(mean_abs2(posterior.mean) / (kept * row_mean(r_var))))
+        return halves(r) * ((abs2(r) - abs2(r - posterior.mean)) / r_var - divergence)
 
     def log_occam(self, posterior: Posterior, params: Params, em: MStep) -> Tensor | float:
         """What the evidence loses, beyond the usual, because EM has fitted the parameters."""

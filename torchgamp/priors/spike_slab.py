@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, floored, halves, log_normal, log_odds, row_mean
+from torchgamp._utils.numerics import abs2, floored, halves, log_odds, row_mean
 from torchgamp.parameters import Domain, Learn, MStep, Params, Role, slot
 from torchgamp.priors.base import Change, Hints, Posterior, Prior, SparseMixture, Variant
 from torchgamp.priors.gaussian import Gaussian
@@ -44,7 +44,7 @@ class SpikeSlab(Prior):
         may_exceed_one = weights is not None and tau_rule == "reweight"
         bounded = isinstance(tau, Learn) or not may_exceed_one
         self.slab, self.tau_rule = slab, tau_rule
-        self.support, self.separable = support or Support(), support is None
+        self.support, self.separable = support, support is None
         self.scalable, self.supports_complex = slab.scalable, slab.supports_complex
         self.non_negative = slab.non_negative
         self.tau = slot(Role("tau", Domain.PROBABILITY if bounded else Domain.NON_NEGATIVE), tau)
@@ -58,7 +58,7 @@ class SpikeSlab(Prior):
         return {name: getattr(self, name) for name in names}
 
     def start(self, params: Params, energy: Tensor, density: float) -> Params:
-        params = dict(self.support.start(params, energy))
+        params = dict(params if self.support is None else self.support.start(params, energy))
         if "weights" not in params:
             params.setdefault("tau", torch.ones_like(energy))
             params["weights"] = (density / floored(params["tau"])).clamp(max=1)
@@ -77,13 +77,18 @@ class SpikeSlab(Prior):
     ) -> Posterior:
         slab = self.slab(r, r_var, params)
         p = activity(params)
-        support = self.support(slab.evidence, log_odds(p), params, shape or r.shape[1:])
+        if self.support is None:
+            support = (slab.evidence + log_odds(p)).sigmoid_()
+        else:
+            support = self.support(slab.evidence, log_odds(p), params, shape or r.shape[1:])
         return Posterior(*_with_spike(support, slab.mean, slab.var), support, (slab, p))
 
     def update(self, posterior: Posterior, params: Params, em: MStep) -> Params:
         slab, p = posterior.statistics
         support = posterior.support
-        new = self.slab.update(slab, support, params, em) | self.support.update(support, params, em)
+        new = self.slab.update(slab, support, params, em)
+        if self.support is not None:
+            new |= self.support.update(support, params, em)
         if "weights" in em:  # only τ·w is identifiable, so τ keeps its value
             weights = em.averager()("weights", support) / floored(params["tau"])
             # Estimates stay off 0 and 1, from which no evidence could bring them back.
@@ -93,18 +98,15 @@ class SpikeSlab(Prior):
                 em.averager(p.expand_as(support))("tau", params["tau"] * support / floored(p))
             )
         elif "tau" in em:
-            growth = support.sum(-1, keepdim=True) / floored(
-                p.expand_as(support).sum(-1, keepdim=True)
-            )
+            growth = row_mean(support) / floored(row_mean(p))
             new["tau"] = self._capped(params["tau"] * growth)
         return new
 
-    def log_normaliser(
+    def log_ratio(
         self, posterior: Posterior, r: Tensor, r_var: Tensor, params: Params
     ) -> Tensor:
         slab, p = posterior.statistics
-        either = torch.logaddexp(torch.log1p(-p), slab.evidence + floored(p).log())
-        return either + log_normal(r, r_var)
+        return torch.logaddexp((1 - p).log(), slab.evidence + floored(p).log())
 
     def log_occam(self, posterior: Posterior, params: Params, em: MStep) -> Tensor | float:
         """A slab can fit a few entries by closing in on them, and its mean pays for that."""
@@ -150,5 +152,6 @@ class BernoulliGauss(SpikeSlab):
 def _with_spike(share: Tensor, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
     """Mean and variance of a mixture that is zero with probability 1 − `share`."""
     mixed = share * mean
-    spread = mixed * (mean - mixed).conj()
-    return mixed, torch.addcmul(spread.real, share, var)
+    if mixed.is_complex():
+        return mixed, torch.addcmul((mixed * (mean - mixed).conj()).real, share, var)
+    return mixed, torch.addcmul(share * var, mixed, mean - mixed)

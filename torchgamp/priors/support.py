@@ -6,7 +6,7 @@ from torchgamp.parameters import MStep, Params, Part
 
 
 class Support(Part):
-    """Turns each entry's evidence into a probability. This base class takes each on its own."""
+    """Turns each entry's evidence into a probability."""
 
     def start(self, params: Params, like: Tensor) -> Params:
         """`params` plus start values for what is missing, in the dtype of `like`, (batch, 1)."""
@@ -20,7 +20,7 @@ class Support(Part):
         `evidence` is the log of each entry's own Bayes factor for being non-zero, and `log_odds`
         (batch or 1, n or 1) is that of min(1, tau·weights).
         """
-        return (evidence + log_odds).sigmoid_()
+        raise NotImplementedError
 
     def update(self, support: Tensor, params: Params, em: MStep) -> Params:
         """One EM step: new values for the parameters that are in `em`."""

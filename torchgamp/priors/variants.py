@@ -34,7 +34,7 @@ def spike_slab_variant(prior: Any, change: Change, params: Params, em: MStep, hi
         means = {slot.role.name: 0 * one for slot in prior.slab.slots() if slot.role.name.startswith("mean")}
         return Variant(prior, params | means, em.without(*means))
     if change == "diffuse" and free_density:
-        tau = 0.5 * min(hints.delta, 1) / row_mean(weights)
+        tau = 0.5 * min(hints.delta, 0.6) / row_mean(weights)
         return Variant(prior, params | {"tau": tau}, em.without("tau"))
     largest = abs2(hints.r.detach()).amax(-1, keepdim=True)
     if change == "scales" and symmetric:

@@ -1,8 +1,8 @@
 """The one loop: run a layer until each signal stops, and keep each signal's best state."""
 
+import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,9 +43,11 @@ def run(
     names = np.full(batch, layer.name, dtype=object)
     if not batch:
         return Outcome(state, problem.energy, status, iterations, names)
-    step = partial(compiled_step, layer) if limits.compile else layer
+    step = functools.partial(compiled_step, layer) if limits.compile else layer
     stopping = Stopping(state.x, limits.tol, limits.patience, problem.em.couples_signals(), layer.has_slow_modes(problem), layer.channel.additive)
 
+    if state.x.is_cpu:
+        _keep_freed_memory()
     running, current = np.arange(batch), problem
     # Copying every improvement would cost as much as the iteration, so the best state is left
     # in `checked`, marked `unsaved`, and copied only if the next one is worse.
@@ -86,3 +88,12 @@ def run(
         best = gathered(saved)
         log_evidence = layer.log_evidence(best, problem).nan_to_num(-np.inf, -np.inf, -np.inf)
     return Outcome(best._replace(memory=None), log_evidence, status, iterations, names)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Free one large block, after which glibc reuses smaller ones instead of returning them.
+
+    It changes no result. Without it, page faults make a batch take a fifth longer.
+    """
+    torch.empty(30 << 20, dtype=torch.uint8, device="cpu")

@@ -1,5 +1,6 @@
 """`solve`: the options, and what the user is told."""
 
+import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -8,10 +9,10 @@ import numpy as np
 import torch
 
 from torchgamp._utils.tensors import map_tensors, without_autocast
-from torchgamp.channels import Channel
+from torchgamp.channels import AWGN, Channel
 from torchgamp.framing import Posed, pose
 from torchgamp.layers import Layer, State, Variance, make_layer
-from torchgamp.priors import Prior
+from torchgamp.priors import BernoulliGauss, Prior
 from torchgamp.solver.auto import search
 from torchgamp.solver.iterate import Limits, run
 from torchgamp.solver.observers import Recorder
@@ -31,7 +32,7 @@ def solve(
     damping: Any = None,
     real: bool = False,
     max_iter: int = 500,
-    tol: float = 0.04,
+    tol: float = 0.1,
     params: Mapping[str, Any] | None = None,
     start: Any = None,
     history: bool = False,
@@ -57,6 +58,8 @@ def solve(
     """
     _check_limits(max_iter, tol)
     automatic, limits = algorithm == "auto", Limits(max_iter, tol, compile)
+    if isinstance(algorithm, str):
+        prior, channel = (_default(kind) if part is None else part for kind, part in ((BernoulliGauss, prior), (AWGN, channel)))
     options = {"prior": prior, "channel": channel, "variance": variance, "damping": damping}
     layer = make_layer("gamp" if automatic else algorithm, **options)
     posed = pose(layer, y, A, real, params)
@@ -71,6 +74,13 @@ def solve(
     recorder.close()
     _warn_of_failures(outcome.status, automatic, tol)
     return _result(outcome, recorder.steps, layer, posed)
+
+
+@functools.cache
+def _default(kind: type) -> Any:
+    """Solving changes no part, and building one takes as long as an iteration."""
+    with torch.inference_mode(False):
+        return kind()
 
 
 def _result(outcome: Outcome, steps: list[State] | None, layer: Layer, posed: Posed) -> Result:

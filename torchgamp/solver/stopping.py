@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import sum_abs2
 from torchgamp.layers import State
 
 _GOOD_FIT = 10**-1.5  # expected NMSE
-_PLATEAU_TIGHTENING = 5e-3
+_PLATEAU_TIGHTENING = 2e-3
 # On an ill-conditioned A the last decibel comes in steps that are far smaller than the error.
-_SLOW_MODE_TIGHTENING = 0.04
+_SLOW_MODE_TIGHTENING = 0.016
 _STALL = 12  # iterations without a new best, after which small steps are only jitter
 _BLOW_UP = 1e4
 _UNSEEN = 1e10  # an r_var this much above the least belongs to an empty column
@@ -66,7 +65,7 @@ class Stopping:
         # run crawls for a long time before it finds the signal. So unless the fit is good and
         # the steps are dying away, or lead nowhere, the tolerance is far tighter.
         pace, waited = step / (variance + 1e-300), iteration - least_at
-        slack = np.where(waited > _STALL, 10.0, self.tightening * (pace < 0.5 * earlier_pace))
+        slack = np.where(waited > _STALL, 4.0, self.tightening * (pace < 0.5 * earlier_pace))
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
         diverged = ~(error < _BLOW_UP * scale)
         error = error if self.shows_size else error / (energy + 1e-300)
@@ -90,5 +89,6 @@ def _sums(state: State, previous_x: Tensor) -> np.ndarray:
     step = x - previous_x
     if "damping" in state.params.layer:  # which shortens the steps, but not the way still to go
         step = step / state.params.layer["damping"]
-    sums = torch.cat([sum_abs2(step), x_var.sum(-1, keepdim=True), sum_abs2(x)], -1)
-    return sums.numpy(force=True).T.astype(np.float64)
+    norm = torch.linalg.vector_norm
+    sums = torch.stack([norm(step, dim=-1), x_var.sum(-1), norm(x, dim=-1)])
+    return sums.numpy(force=True).astype(np.float64) ** [[2], [1], [2]]

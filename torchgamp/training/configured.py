@@ -12,7 +12,7 @@ from torchgamp.networks.unrolled import Gradient, Unrolled
 from torchgamp.operators import as_operator
 from torchgamp.parameters import EM, Learn
 from torchgamp.priors import BernoulliGauss
-from torchgamp.training.module import Loss, UnrolledModule
+from torchgamp.training.module import UnrolledModule
 
 
 @dataclass
@@ -46,11 +46,7 @@ class ConfiguredModule(UnrolledModule):
         variance: one variance for all entries, or one for each.
         gradient: how the gradient is found.
         encoder: the width of a network that predicts weights and variances for each signal.
-        loss: on the last layer, on all, or by splitting the measurements.
-        grow_every: add a layer after this many steps.
-        lr: learning rate of the parameters above.
-        network_lr: learning rate of the encoder.
-        half_life: the steps after which both rates have halved.
+        training: the options of `UnrolledModule`.
     """
 
     def __init__(
@@ -69,11 +65,7 @@ class ConfiguredModule(UnrolledModule):
         variance: Variance = "uniform",
         gradient: Gradient = "backprop",
         encoder: int | None = None,
-        loss: Loss = "last",
-        grow_every: int | None = None,
-        lr: float = 0.05,
-        network_lr: float = 2e-3,
-        half_life: int = 200,
+        **training: Any,
     ) -> None:
         operator = as_operator(A)
 
@@ -98,4 +90,4 @@ class ConfiguredModule(UnrolledModule):
             gradient=gradient,
             encoder=None if encoder is None else PriorEncoder(A, encoder),
         )
-        super().__init__(net, loss, grow_every, lr, network_lr, half_life)
+        super().__init__(net, **training)

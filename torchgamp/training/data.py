@@ -6,39 +6,45 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningDataModule
 from torch import Generator, Tensor
 from torch.utils.data import Dataset
 
 from torchgamp import problems
 from torchgamp._utils.arrays import pick, read_arrays
-from torchgamp._utils.tensors import as_tensor, working_dtype
+from torchgamp._utils.tensors import as_tensor, require_finite, working_dtype
 from torchgamp.matrices import family
 from torchgamp.operators import as_operator
+from torchgamp.training.lightning import LightningDataModule
 
 Batch = dict[str, Tensor]
 MATRIX, TRAIN, VALIDATION, TEST = range(4)
+_ARGUMENTS = {"x": "signals", "y": "measurements"}
 
 
 class Stream:
-    """Fresh batches in every epoch. Lightning saves its position, so a run resumes exactly."""
+    """Fresh batches in every epoch, drawn from the optimiser's `step`, so a run resumes exactly."""
 
-    def __init__(self, draw: Callable[[int], Batch], length: int) -> None:
-        self.draw, self.length, self.position = draw, length, 0
+    def __init__(self, draw: Callable[[int, int], Batch], step: Callable[[], int], length: int) -> None:
+        """`draw` takes the step, and how many batches have been drawn at that step."""
+        self.draw, self.step, self.length = draw, step, length
+        self.latest, self.drawn = -1, 0
 
     def __len__(self) -> int:
         return self.length
 
     def __iter__(self) -> Iterator[Batch]:
         for _ in range(self.length):
-            self.position += 1
-            yield self.draw(self.position)
+            step = self.step()
+            self.latest, self.drawn = step, self.drawn + 1 if step == self.latest else 0
+            yield self.draw(step, self.drawn)
+
+    # There is nothing to save, but Lightning resumes in mid-epoch only loaders that have these.
 
     def state_dict(self) -> dict[str, int]:
-        return {"position": self.position}
+        return {}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        self.position = state["position"]
+        self.latest = -1
 
 
 class SeededData(LightningDataModule):
@@ -65,8 +71,13 @@ class SeededData(LightningDataModule):
     def train_dataloader(self) -> Stream:
         rank = 0 if self.trainer is None else self.trainer.global_rank
         return Stream(
-            lambda position: self.draw(self.generator(TRAIN, rank, position)), self.batches
+            lambda step, drawn: self.draw(self.generator(TRAIN, rank, step + 1, drawn)),
+            lambda: 0 if self.trainer is None else self.trainer.global_step,
+            self.batches,
         )
+
+    def predict_dataloader(self) -> Any:
+        return self.test_dataloader()
 
     def val_dataloader(self) -> Any:
         return torch.utils.data.DataLoader(self.held_out(VALIDATION), batch_size=None)  # type: ignore[arg-type]
@@ -162,6 +173,9 @@ class SignalData(SeededData):
         super().__init__(batch_size, batches, snr_db, seed)
         given = {"x": _opened(signals, "signals"), "y": _opened(measurements, "measurements")}
         self.sources = {key: source for key, source in given.items() if source is not None}
+        for key, source in self.sources.items():
+            if isinstance(source, Tensor):
+                require_finite(source, _ARGUMENTS[key])
         counts = {len(source) for source in self.sources.values()}
         if len(counts) != 1:
             raise ValueError("give signals, measurements, or the same number of both")
@@ -192,6 +206,8 @@ class SignalData(SeededData):
 
     def _batch(self, rows: Tensor, generator: Generator) -> Batch:
         batch = {key: _rows(source, rows) for key, source in self.sources.items()}
+        for key, values in batch.items():  # a Dataset's rows are read only now
+            require_finite(values, _ARGUMENTS[key])
         if "x" in batch:
             shape, x = as_operator(self.A).in_shape, batch["x"]
             if x[0].numel() != math.prod(shape):

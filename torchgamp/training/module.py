@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import torch
-from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2
@@ -14,6 +13,7 @@ from torchgamp.operators import Dense, Subsample
 from torchgamp.parameters import Learned
 from torchgamp.problems import generator_for
 from torchgamp.training.data import Batch
+from torchgamp.training.lightning import LightningModule
 
 Loss = Literal["last", "all", "split"]
 
@@ -79,6 +79,10 @@ class UnrolledModule(LightningModule):
 
     def test_step(self, batch: Any) -> None:
         self._log_error("test", _as_dict(batch))
+
+    def predict_step(self, batch: Any) -> Tensor:
+        batch = _as_dict(batch)
+        return self.net(batch["y"], batch.get("A"))
 
     def configure_optimizers(self) -> Any:
         slots = [module.raw for module in self.net.modules() if isinstance(module, Learned)]

@@ -1,7 +1,6 @@
 """What `algorithm="auto"` tries, in which order."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ from torchgamp.priors import Change
 from torchgamp.solver.auto.checks import Doubts
 from torchgamp.solver.auto.matrix import MatrixFacts
 
-E=lambda k,d: float(os.environ.get(k,d))
+MANY_ACTIVE = 32  # from which the sampler is slow, and the neighbours of one support come first
+
 
 class Candidate(NamedTuple):
     """One run. `signals` says which it takes, as (batch or 1,) booleans."""
@@ -26,39 +26,42 @@ class Candidate(NamedTuple):
     by_entry: bool = False  # with a variance for each entry
 
 
-def candidates(A: MatrixFacts, doubts: Doubts, coarse: bool, few_rows: bool) -> Iterator[Candidate]:
-    """From the cheapest to the sturdiest. `doubts` follows the best result so far.
+def candidates(
+    A: MatrixFacts, doubts: Doubts, active: Callable[[], np.ndarray], binary: bool, few_rows: bool
+) -> Iterator[Candidate]:
+    """From the cheapest to the sturdiest. `doubts` and the count of `active` entries follow the
+    best result so far.
 
-    `coarse` measurements hold a few bits each. With `few_rows`, the sampler takes over early.
+    `binary` measurements hold one bit each. With `few_rows`, the sampler takes over early.
     """
     iid = A.looks_random & A.even_columns
-
-    def varied(change: Change, signals: np.ndarray, centred: bool = False) -> Iterator[Candidate]:
-        yield Candidate(GAMPLayer, 0.8, signals & iid, change, centred)
-        yield Candidate(VAMPLayer, 0.5, signals & ~iid & vamp_suits, change, centred)
-
     yield Candidate(GAMPLayer, 0.95, iid)
-    if not few_rows:
-        yield Candidate(GAMPLayer, 0.8, iid & doubts.failed)
+    yield Candidate(GAMPLayer, 0.8, iid & doubts.failed & (not few_rows))
     if A.operator.explicit and not can_decompose(A.operator):
         # This copes with uneven columns far more cheaply than conjugate gradients do.
         yield Candidate(GAMPLayer, 0.7, doubts.failed & A.nearly_random, by_entry=True)
-    vamp_suits = np.ones(1, dtype=bool)
+
+    use_vamp = np.ones(1, dtype=bool)
     if doubts.failed.any():
         # On a coherent A, VAMP's answer is only a start for the refinement, which needs the matrix.
-        vamp_suits, cautious = ~A.coherent | A.formable, A.coherent | coarse
+        use_vamp, cautious = ~A.coherent | A.formable, A.coherent | binary
         yield Candidate(VAMPLayer, 0.8, doubts.failed & ~cautious)
-        yield Candidate(VAMPLayer, 0.5, doubts.failed & cautious & vamp_suits, centred=True)
+        yield Candidate(VAMPLayer, 0.5, doubts.failed & cautious & use_vamp, centred=True)
+
+    def varied(change: Change, signals: np.ndarray, centred: bool = False) -> Iterator[Candidate]:
+        yield Candidate(GAMPLayer, 0.8, signals & iid, change, centred)
+        yield Candidate(VAMPLayer, 0.5, signals & ~iid & use_vamp, change, centred)
+
+    yield from varied("scales", doubts.misfit & ~doubts.failed)
+    yield from varied("rescaled", ~A.even_columns)
     if few_rows:
-        yield from varied("scales", doubts.misfit & ~(doubts.failed | doubts.ambiguous | doubts.poor))
         return
-    if coarse:
-        yield from varied("diffuse", doubts.failed | doubts.poor, centred=True)
-    yield Candidate(VAMPLayer, 0.3, doubts.failed & vamp_suits, centred=True)
+    # EM's density drifts upwards where y says little.
+    yield from varied("diffuse", doubts.poor & (binary | (active() > 0.25 * A.operator.n)), centred=True)
+    yield Candidate(VAMPLayer, 0.3, doubts.failed & use_vamp, centred=True)
     yield from varied("capped", doubts.failed | doubts.poor)
     yield from varied("flat", doubts.failed | doubts.poor | doubts.misfit)
-    yield from varied("rescaled", ~A.even_columns & vamp_suits)
-    yield from varied("scales", doubts.misfit.copy())
-    yield Candidate(SBLLayer, 1, doubts.failed | (doubts.ambiguous & (doubts.crowded | (not A.formable))), centred=True)
-    if not A.formable:
-        yield Candidate(HedgedSBLLayer, 1, doubts.misfit & ~iid, "compressible")
+
+    unrefinable = (doubts.poor | doubts.misfit) & (active() >= MANY_ACTIVE) | (not A.formable)
+    yield Candidate(SBLLayer, 1, doubts.failed | doubts.ambiguous & unrefinable, centred=True)
+    yield Candidate(HedgedSBLLayer, 1, doubts.misfit & ~iid & (not A.formable), "compressible")

@@ -11,16 +11,16 @@ from torchgamp._utils.numerics import abs2, floored, probes
 from torchgamp.layers import Problem
 from torchgamp.layers.linear import uniform_step
 from torchgamp.operators import Dense
-from torchgamp.operators.base import Stacked
 from torchgamp.operators.spectrum import Spectrum, spectrum
 
 # The spread of AAᴴ's eigenvalues, over that for i.i.d. entries, at which GAMP starts to ring.
 SPREAD = 1.2
 # The ratio of squared column norms, beyond chance, at which one shared variance misleads.
-UNEVEN = 1.5
+UNEVEN = 1.3
 ALIKE = 0.35  # a correlation between typical columns that matters, unless chance explains it
 _SKETCH_ROWS = 32
-_MAX_STORED, _MAX_FORMED = 2**26, 2**23  # entries
+_SAMPLED_ROWS = 512  # enough to judge the columns of a tall matrix by
+MAX_STORED, MAX_FORMED = 2**26, 2**23  # entries
 
 
 class MatrixFacts:
@@ -32,13 +32,13 @@ class MatrixFacts:
     @functools.cached_property
     def sketch(self) -> Tensor:
         """A few rows, (batch or 1, rows, n), in which columns relate as they do in A."""
-        with torch.no_grad():
+        with torch.inference_mode():
             return self.operator.sketch(_SKETCH_ROWS, self.like)
 
     @property
     def formable(self) -> bool:
         """Whether A fits in memory as a dense matrix in double precision, several times over."""
-        return self.operator.m * self.operator.n <= (_MAX_STORED if self.operator.dense else _MAX_FORMED)
+        return self.operator.m * self.operator.n <= (MAX_STORED if self.operator.dense else MAX_FORMED)
 
     @property
     def looks_random(self) -> np.ndarray:
@@ -50,12 +50,12 @@ class MatrixFacts:
         return self._spread < SPREAD**2
 
     @functools.cached_property
-    @torch.no_grad()
+    @torch.inference_mode()
     def _spread(self) -> np.ndarray:
         """E[λ²]/E[λ]² over its Marchenko-Pastur value; infinite for orthogonal or empty rows."""
         operator, like = self.operator, self.like
         m, n = operator.m, operator.n
-        if getattr(operator, "inner", operator).row_gains(like) is not None and isinstance(operator, Stacked) or operator.row_gains(like) is not None:
+        if operator.unstacked().row_gains(like) is not None:
             return np.full(1, np.inf)
         vectors = probes(math.ceil(300 / m), n, like)
         images = operator.matvec(operator.for_each_map(vectors) if operator.batch_shape else vectors)
@@ -69,25 +69,26 @@ class MatrixFacts:
         return np.where(random, spread / (1 + m / n), np.inf)
 
     @functools.cached_property
-    @torch.no_grad()
+    @torch.inference_mode()
     def even_columns(self) -> np.ndarray:
         """Whether the column norms, where they are known, differ no more than Gaussian ones."""
         operator = self.operator
-        if operator.dense and operator.m >= 1024:
-            operator = Dense(operator.to_matrix(self.like)[..., :: operator.m // 512, :])
+        if operator.dense and operator.m >= 2 * _SAMPLED_ROWS:
+            operator = Dense(operator.to_matrix(self.like)[..., :: operator.m // _SAMPLED_ROWS, :])
         columns = operator.column_gains(self.like)
         if columns is None:
             return np.ones(1, dtype=bool)
-        gains, slack = columns.numpy(force=True), 1.3 + 10 / operator.m**0.5
+        gains, slack = columns.numpy(force=True), UNEVEN + 10 / operator.m**0.5
         mean = gains.mean(-1)
         return (gains.max(-1) < slack * mean) & (gains.min(-1) * slack**2 > mean)
 
     @functools.cached_property
     def spectrum(self) -> Spectrum:
-        return spectrum(self.operator, self.like, self.problem.cache)
+        with torch.inference_mode():
+            return spectrum(self.operator, self.like, self.problem.cache)
 
     @functools.cached_property
-    @torch.no_grad()
+    @torch.inference_mode()
     def coherent(self) -> np.ndarray:
         """Whether columns stay more alike than chance after VAMP's linear step has whitened them.
 
@@ -117,8 +118,9 @@ class MatrixFacts:
         return alike | (counts.sum(-1) < torch.minimum(seen, 0.8 * found.measurements[:, 0])).numpy(force=True)
 
     @functools.cached_property
-    @torch.no_grad()
+    @torch.inference_mode()
     def whitened(self) -> Tensor:
+        """The rows of a decomposed A, (batch or 1, rank, n), with its strong directions tamed."""
         found = self.spectrum
         weights = (found.gains + found.typical_gain).rsqrt()
         rows = found.rows.to_matrix(self.like)

@@ -18,7 +18,9 @@ from torchgamp.solver.sampling.enumeration import enumerate_supports
 from torchgamp.solver.sampling.neighbourhood import local_posterior
 from torchgamp.solver.sampling.sampler import Sampler
 
-MAX_CASES = 2**14
+MAX_CASES = 2**14  # supports that are enumerated, in about 2 ms
+# The factor by which doubt about the support may raise the variance before it needs sampling.
+CLEAR = 2.5
 _MAX_WORK = 2**25  # k²·n, the cost of one regression
 
 
@@ -49,9 +51,9 @@ def enumerated(model: Model) -> Outcome | None:
     return Outcome(state, log_evidence, np.full(batch, Status.CONVERGED.value), np.ones(batch, dtype=int), np.full(batch, "enumeration", dtype=object))
 
 
-def polished(model: Model, outcome: Outcome) -> tuple[Outcome, float]:
-    """The posterior around the likeliest support near that of one signal's `outcome`, and the
-    share of its variance that comes from doubt about the support.
+def polished(model: Model, outcome: Outcome) -> tuple[Outcome | None, bool]:
+    """The posterior around the likeliest support near that of one signal's `outcome`, if there
+    is one, and whether it stands out so clearly that sampling would add nothing.
     """
     problem, state = model.problem, outcome.state
     y, precision = map(_double, _gaussian_measurements(model, state))
@@ -66,9 +68,11 @@ def polished(model: Model, outcome: Outcome) -> tuple[Outcome, float]:
         var = torch.maximum(var, abs2(x - mean) / 9)
     priors = (mixture.activity.double().logit().clamp(-700, 700), mean.to(y.dtype), var)
     active = (state.support[0] > 0.5).nonzero()[:, 0]
+    if not 0 < len(active) < problem.operator.m:
+        return None, False
     local = local_posterior(A * root[:, None], y[0] * root, active, *[t.expand_as(x)[0] for t in priors])
     if local is None:
-        return outcome, np.inf
+        return None, False
     x, x_var, support = (match_precision(t[None], state.x_var) for t in local[:3])
     x = x.clamp_min(0) if model.prior.non_negative else x
     log_evidence = outcome.log_evidence
@@ -76,10 +80,10 @@ def polished(model: Model, outcome: Outcome) -> tuple[Outcome, float]:
         scales = log_normal(torch.zeros_like(y), 1 / floored(precision)) * (precision > 0)
         fitted = PARAMETER_COST * sum(len(em.pools) for em in problem.em)
         log_evidence = (local.log_evidence + scales.sum() - fitted).to(x_var).view(1, 1)
-    surprise = 1 - 4 * state.x_var.sum() / x_var.sum()
+    is_clear = x_var.sum() < CLEAR * min(local.settled_var.sum(), 4 * state.x_var.sum())
     state = state._replace(x=x, x_var=x_var, support=support)
     new = Outcome(state, log_evidence, np.full(1, Status.CONVERGED.value), np.ones(1, dtype=int), outcome.algorithm)
-    return new, max(local.ambiguity.item(), surprise.item())
+    return new, bool(is_clear)
 
 
 def _gaussian_measurements(model: Model, state: State) -> tuple[Tensor, Tensor]:
@@ -99,7 +103,13 @@ def _gaussian_measurements(model: Model, state: State) -> tuple[Tensor, Tensor]:
     return o + q / u, u / (1 - u * v).clamp_min(1e-3)
 
 
-def most_active(operator: Operator) -> int:
+def can_sample(operator: Operator, active: np.ndarray) -> np.ndarray:
+    """Whether supports with about `active` entries are affordable."""
+    most = _most_active(operator)
+    return (active < 0.85 * most) | (most > min(operator.m, operator.n - 1))
+
+
+def _most_active(operator: Operator) -> int:
     """The largest support that is sampled."""
     return min(operator.n, operator.m + 1, int((_MAX_WORK / operator.n) ** 0.5))
 
@@ -109,7 +119,9 @@ def sampled(
 ) -> Iterator[tuple[np.ndarray, Outcome]]:
     """Sample for the `chosen` signals, some at a time, from their `best` state and other `runs`."""
     operator, positions = model.problem.operator, np.flatnonzero(chosen)
-    most = most_active(operator)
+    most = _most_active(operator)
+    if not model.channel.gaussian:  # a chain that fitted every row could learn nothing of the channel
+        most = min(most, 1 + int(0.7 * operator.m))
     size = 1 if operator.batch_shape else max(1, 2**18 // (operator.n * min(most, 32)))
     for first in range(0, len(positions), size):
         group = positions[first : first + size]

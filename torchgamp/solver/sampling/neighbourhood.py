@@ -20,12 +20,12 @@ _COMPETING = 0.1  # the squared correlation from which one move changes the wort
 
 
 class Local(NamedTuple):
-    """Tensors are (n,), but for the last two."""
+    """Tensors are (n,), but for the last."""
 
     mean: Tensor
     var: Tensor
     support: Tensor
-    ambiguity: Tensor  # the share of the variance that comes from doubt about the support
+    settled_var: Tensor  # the part of `var` that would remain if the support were known
     log_evidence: Tensor
 
 
@@ -149,4 +149,4 @@ def _averaged(factors: Factors, active: Tensor) -> Local:
     var = doubt.index_add(0, active, stays * spread)
     support = (births + moves.sum(0)).index_add(0, active, stays).clamp_max(1)
     log_evidence = factors.log_joint + options.logsumexp(1).sum() + torch.nn.functional.softplus(factors.births).sum()
-    return Local(mean, var, support, doubt.sum() / var.sum(), log_evidence)
+    return Local(mean, var, support, var - doubt, log_evidence)

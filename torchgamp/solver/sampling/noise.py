@@ -122,7 +122,7 @@ class Sites(Noise):
         self._match(o, v, 1.0)
 
     def resample(self, fit: Regression, draws: Draws) -> None:
-        o, v, _ = self._cavity(fit)
+        o, v = self._cavity(fit)
         for name in vars(self.low):
             self._redraw(name, o, v, draws)
         if self.em.pools:
@@ -136,22 +136,24 @@ class Sites(Noise):
             self._classify(o, v, shares, variances / self.unit**2, fit, draws)
 
     def log_likelihood(self, fit: Regression) -> np.ndarray:
-        o, v, pull = self._cavity(fit)
-        each = self._call(self.channel.log_normaliser, o, v, vars(self.params)).numpy()
-        overlap = np.log1p(self.precision * v) + v * abs2(pull)
-        return each.sum(1) + self.half * (overlap.sum(1) - fit.complexity)
+        """The expected log-likelihood less the posterior's divergence, which needs no fixed point."""
+        z_var = np.maximum(fit.fitted_variance(), 0)
+        v = z_var + self._least_width()
+        each = self._call(self.channel.log_normaliser, fit.fitted(), v, vars(self.params)).numpy()
+        return each.sum(1) - self.half * (fit.complexity - (self.precision * z_var).sum(1))
 
     def estimates(self) -> dict[str, np.ndarray]:
         return {name: getattr(self.params, name) for name in (*vars(self.low), *self.em.pools)}
 
-    def _cavity(self, fit: Regression) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The mean and variance of each z given the other measurements, and its scaled residual."""
+    def _cavity(self, fit: Regression) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of each z, given the other measurements."""
         z, z_var = fit.fitted(), fit.fitted_variance()
-        v = np.maximum(z_var / np.maximum(1 - self.precision * z_var, 1e-9), 0)
-        # Quadrature cannot find a slope or a curvature on a belief without width.
-        v = v + 1e-6 / (self.precision + z.shape[1])
-        pull = self.precision * (self.y - z)
-        return z - v * pull, v, pull
+        v = np.maximum(z_var / np.maximum(1 - self.precision * z_var, 1e-9), 0) + self._least_width()
+        return z - v * self.precision * (self.y - z), v
+
+    def _least_width(self) -> np.ndarray:
+        """Quadrature finds no slope or curvature on a belief without width."""
+        return 1e-6 / (self.precision + self.y.shape[1])
 
     def _match(self, o: np.ndarray, v: np.ndarray, share: float) -> None:
         q, u = (t.numpy() for t in self._call(self.channel, o, v, vars(self.params)))
@@ -186,8 +188,9 @@ class Sites(Noise):
         params[name] = values.reshape(-1, 1)
         many = self.take(np.tile(each, count))
         fits = many._call(self.channel.log_normaliser, *np.tile([o, v], (count, 1)), params)
-        excess = np.maximum(getattr(self.low, name) / values, values / getattr(self.high, name))
-        fits = fits.numpy().sum(1).reshape(count, -1) - 1e30 * np.log(excess[..., 0]).clip(0)
+        low, high = getattr(self.low, name), getattr(self.high, name)
+        fits = np.nan_to_num(fits.numpy().sum(1).reshape(count, -1), nan=-1e300, neginf=-1e300)
+        fits[((values < 0.999 * low) | (values > 1.001 * high))[..., 0]] = -np.inf
         setattr(self.params, name, values[choose(fits.T, choice)[0], each])
 
     def _call(self, function: Callable, o: np.ndarray, v: np.ndarray, params: dict) -> Any:

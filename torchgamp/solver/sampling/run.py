@@ -90,13 +90,14 @@ def _averaged(samples: list[Sample], gains: np.ndarray, total: int) -> tuple[Ave
     by_chain = mean.mean(0)
     centre = weights @ by_chain
 
-    distances = abs2(mean - centre) @ gains
+    distances = (abs2(mean - centre) + var) @ gains
     each = np.broadcast_to(weights / len(samples), distances.shape)
-    near = each * (distances <= 10 * np.median(distances + var @ gains))
+    near = each * (distances <= 10 * np.median(distances))
     each = near / near.sum() if near.sum() > 1 - RARE else each
     between = weights @ abs2(by_chain - centre) @ gains
     centre = np.tensordot(each, mean, 2)
-    var = np.maximum(np.tensordot(each, var + abs2(mean - centre), 2), weights @ np.median(doubt, 0))
+    # The few rare entries that were drawn hold the variance of all; the others get some of theirs.
+    var = np.maximum(np.tensordot(each, var + abs2(mean - centre), 2), 0.25 * weights @ np.median(doubt, 0))
     estimates = {
         name: weights @ np.median([s.estimates[name][:, 0] for s in samples], 0)
         for name in samples[0].estimates

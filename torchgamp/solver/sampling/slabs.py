@@ -76,8 +76,8 @@ class InferredSlab(GivenSlab):
         total = (used * sizes**2).sum(-1, keepdims=True)
         unit = np.exp2(np.round(np.log2(np.where(total > 0, total, 1))) / 2)
         sizes = sizes / unit
-        # An entry below the noise cannot be told from a zero, and is not worth a slot.
-        least = np.minimum(noise * np.maximum(used.sum(-1), 1), _TYPICAL_SHARE)
+        # An entry within two deviations of the noise cannot be told from a zero, and is not worth a slot.
+        least = np.minimum(4 * noise * np.maximum(used.sum(-1), 1), 3 * _TYPICAL_SHARE)
         log_prior = log_prior - np.log1p(least / (means**2 + variances))
         log_prior -= log_sum(log_prior)[:, None]
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from torchgamp.solver.sampling.draws import CHAINS, Draws, PerChain, choose, log_sum
 
-_SPARSITY = 0.7  # the prior on the logarithm of the number of non-zeros falls with this power
+_SPARSITY = 1.0  # the prior on the logarithm of the number of non-zeros falls with this power
 
 
 class GivenOdds(PerChain):

@@ -1,0 +1,73 @@
+"""Finding active columns that could stand in for each other."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchgamp._utils.numerics import abs2
+from torchgamp.layers import State
+
+TWINS = 0.92  # a correlation that the 32 rows of a sketch do not show by chance
+_BLOCK = 1024  # columns that are compared with each other at once
+
+
+def are_dependent(support: Tensor, A: Tensor) -> np.ndarray:
+    """Whether an active column of A, (batch or 1, m, n), lies near the span of the others."""
+    used, entries = (support > 0.5).to(torch.uint8).sort(descending=True, stable=True)
+    m = A.shape[-2]
+    count = min(max(1, int(used.sum(-1).max())), m + 1)
+    used, entries, columns = used[:, :count], entries[:, :count], A.mT.expand(len(used), -1, -1)
+    found = []
+    for rows in torch.arange(len(used), device=A.device).split(max(1, 2**20 // (count * m))):
+        some = torch.nn.functional.normalize(columns[rows[:, None], entries[rows]], dim=-1)
+        some = some * used[rows, :, None]
+        factor, failed = torch.linalg.cholesky_ex(some @ some.mH + (1 - used[rows]).diag_embed())
+        distance = abs2(factor.diagonal(dim1=-2, dim2=-1)).amin(-1)
+        by_chance = 1 - used[rows].sum(-1) / m
+        found.append((failed > 0) | (distance < (1 - TWINS**2) * by_chance))
+    return torch.cat(found).numpy(force=True)
+
+
+def twins(support: Tensor, sketch: Tensor) -> np.ndarray:
+    """Signal, entry and entry, (3, pairs), where both are active and have nearly equal columns.
+
+    Message passing splits an entry between twins, so inactive columns need no comparing.
+    """
+    active = support.numpy(force=True) > 0.5
+    groups = [np.arange(len(active))] if len(sketch) == 1 else np.arange(len(active))[:, None]
+    found = [np.zeros((3, 0), dtype=int)]
+    for signals, rows in zip(groups, sketch.numpy(force=True), strict=True):
+        used = np.flatnonzero(active[signals].any(0))
+        first, second = used[_similar(torch.from_numpy(rows.T[used]))]
+        if len(first):
+            signal, pair = np.nonzero(active[signals][:, first] & active[signals][:, second])
+            found.append(np.stack([signals[signal], first[pair], second[pair]]))
+    return np.concatenate(found, 1)
+
+
+def shared_between_twins(state: State, pairs: np.ndarray) -> State:
+    """Admit that either of each of the `pairs` of `twins` may hold the whole value."""
+    copies = np.ones(state.x.shape)
+    np.add.at(copies, (np.tile(pairs[0], 2), pairs[1:].ravel()), 1)
+    counts = torch.from_numpy(copies).to(state.x_var)
+    x_var = state.x_var + (counts - 1) * abs2(state.x)
+    return state._replace(x_var=x_var, support=state.support / counts)
+
+
+def _similar(columns: Tensor) -> np.ndarray:
+    """The pairs (2, count) among `columns` (count, rows) that are nearly parallel.
+
+    Sorting by one coordinate brings them close, so that many columns need few comparisons.
+    """
+    columns = columns / torch.linalg.vector_norm(columns, dim=1, keepdim=True).clamp_min(1e-30)
+    order = np.arange(len(columns))
+    if len(columns) > _BLOCK:
+        order = columns[:, 0].abs().numpy().argsort()
+        columns = columns[order]
+    pairs = [np.zeros((2, 0), dtype=int)]
+    for start in range(0, len(columns), _BLOCK):
+        block = columns[start : start + _BLOCK + _BLOCK // 32]
+        overlaps = (block[:_BLOCK] @ block.mH).abs().fill_diagonal_(0)
+        if overlaps.max() > TWINS:
+            pairs.append(start + (overlaps.triu() > TWINS).nonzero().numpy().T)
+    return order[np.concatenate(pairs, 1)]
