@@ -22,7 +22,9 @@ MEASURES = {
     "Claims: converged, and expects below −20 dB": lambda r: r.claims,
     "Confidently wrong: a claim, but above −10 dB": lambda r: r.claims and r.error > -10,
     "10 dB worse than it expects": lambda r: r.converged and r.error > max(r.expected + 10, -60),
-    "10 dB worse than a baseline": lambda r: r.baseline < -10 and r.error > max(r.baseline, -60) + 10,
+    "10 dB worse than a baseline": lambda r: (
+        r.baseline < -10 and r.error > max(r.baseline, -60) + 10
+    ),
     "Fits y worse than x = 0": lambda r: r.misfit > 0.1,
 }
 

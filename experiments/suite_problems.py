@@ -58,7 +58,18 @@ MATRICES = {
     "positive": lambda G, rng: rng.random(G.shape),
     "binary": lambda G, rng: 1.0 * (rng.random(G.shape) < rng.choice([0.1, 0.5])),
 }
-SIGNALS = "gauss gauss gauss signs ones laplace heavy wide positive compressible".split()
+SIGNALS = [
+    "gauss",
+    "gauss",
+    "gauss",
+    "signs",
+    "ones",
+    "laplace",
+    "heavy",
+    "wide",
+    "positive",
+    "compressible",
+]
 PRIORS = {
     "default": lambda: None,
     "laplace": lambda: tg.SpikeSlab(tg.Laplace()),
@@ -66,7 +77,7 @@ PRIORS = {
     "nonnegative": lambda: tg.SpikeSlab(tg.NonNegative()),
     "smooth": lambda: tg.BernoulliGauss(weights=tg.EM(pool=tg.Smooth())),
 }
-CHANNELS = ["awgn"] * 12 + "outliers outliers quantized quantized logistic poisson".split()
+CHANNELS = ["awgn"] * 12 + ["outliers", "outliers", "quantized", "quantized", "logistic", "poisson"]
 
 
 def draw(seed, index):

@@ -18,7 +18,11 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from experiments.report import header, row
 from torchgamp.estimators import GAMPClassifier, GAMPRegressor
 
-REGRESSORS = {"torchgamp": GAMPRegressor(), "LassoCV": LassoCV(), "RidgeCV": RidgeCV(np.logspace(-2, 5, 30))}
+REGRESSORS = {
+    "torchgamp": GAMPRegressor(),
+    "LassoCV": LassoCV(),
+    "RidgeCV": RidgeCV(np.logspace(-2, 5, 30)),
+}
 CLASSIFIERS = {
     "torchgamp": GAMPClassifier(),
     "L1": LogisticRegressionCV(l1_ratios=[1], solver="liblinear", scoring="neg_log_loss"),
@@ -59,7 +63,12 @@ def genotypes(data: Path, seed: int, draws: int = 16) -> dict[str, tuple[float, 
 
 def report(name: str, measure: str, figures: dict[str, Any]) -> None:
     cells = [f"{score:.3f} in {seconds:.2f} s" for score, seconds in figures.values()]
-    row(name, measure, cells[0], *[f"{peer}: {cell}" for peer, cell in zip(list(figures)[1:], cells[1:], strict=True)])
+    row(
+        name,
+        measure,
+        cells[0],
+        *[f"{peer}: {cell}" for peer, cell in zip(list(figures)[1:], cells[1:], strict=True)],
+    )
 
 
 def main(data: Path | None = None, seed: int = 0) -> None:
@@ -76,7 +85,9 @@ def main(data: Path | None = None, seed: int = 0) -> None:
         figures = {}
         for solver, model in (CLASSIFIERS if labels else REGRESSORS).items():
             scoring = "neg_log_loss" if labels else "r2"
-            found = cross_validate(make_pipeline(StandardScaler(), model), X, y, cv=folds, scoring=scoring)
+            found = cross_validate(
+                make_pipeline(StandardScaler(), model), X, y, cv=folds, scoring=scoring
+            )
             figures[solver] = found["test_score"].mean() * (-1) ** labels, found["fit_time"].mean()
         report(name, "log-loss" if labels else "R²", figures)
     if data:

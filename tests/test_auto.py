@@ -56,7 +56,9 @@ def test_scale_does_not_matter(matrix, of_y, of_a):
 @pytest.fixture
 def decompositions(monkeypatch):
     calls, factorise = [], spectrum._factorise
-    monkeypatch.setattr(spectrum, "_factorise", lambda *a, **k: calls.append(a) or factorise(*a, **k))
+    monkeypatch.setattr(
+        spectrum, "_factorise", lambda *a, **k: calls.append(a) or factorise(*a, **k)
+    )
     return calls
 
 
@@ -82,9 +84,10 @@ def test_a_decomposition_is_reused_until_the_matrix_changes(decompositions):
 def test_conjugate_gradients_match_the_decomposition(name, monkeypatch, decompositions):
     p = CASES[name].draw(1)
     exact = tg.nmse_db(tg.solve(p.y, p.A).x, p.x)
+    decompositions.clear()
     monkeypatch.setattr(spectrum, "_MAX_SIDE", 10)
     assert tg.nmse_db(tg.solve(p.y, p.A.clone()).x, p.x) < exact + 1.5
-    assert len(decompositions) == 1
+    assert not decompositions
 
 
 @pytest.mark.parametrize("variance", ["uniform", "entry"])

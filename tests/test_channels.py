@@ -40,6 +40,11 @@ CHANNELS = {
     "outliers": (tg.Outliers(0.04, 0.1, 9.0), contaminated, [0.0, 1.0, -2.0, 7.0]),
     "poisson": (tg.Likelihood(poisson), poisson, [0.0, 1.0, 20.0, 3000.0]),
     "logistic": (tg.Likelihood(logistic), logistic, [0.0, 1.0, 1.0, 0.0]),
+    "closed-form logistic": (
+        tg.Logistic(0.5),
+        lambda y, z: logistic(y, z + 0.5),
+        [0.0, 1.0, 1.0, 0.0],
+    ),
 }
 
 
@@ -149,3 +154,36 @@ def test_scale_does_not_matter_to_a_quantiser(of_y, of_a):
     plain = tg.solve(bins, p.A, channel=tg.Quantized(thresholds))
     scaled = tg.solve(bins, p.A * of_a, channel=tg.Quantized(thresholds * of_y))
     assert tg.nmse_db(scaled.x * (of_a / of_y), plain.x).max() < -60
+
+
+class Erasures(tg.AWGN):
+    def forward(self, y, o, v, params):
+        u = (y != 0) / (v + params["noise_var"])
+        return (y - o) * u, u
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "vamp", "sbl"])
+def test_the_forward_of_a_subclass_is_never_passed_over(algorithm):
+    p = problem(4, 200, 400)
+    lossy = p.y * (torch.rand(200) < 0.85)
+    result = tg.solve(lossy, p.A, channel=Erasures(3e-5), algorithm=algorithm, damping=0.8)
+    assert tg.nmse_db(result.x, p.x).median() < -30
+
+
+@pytest.mark.parametrize(("o", "v"), [(0.3, 1.0), (-0.4, 0.01), (-4.0, 0.5), (0.0, 9.0)])
+@pytest.mark.parametrize("name", CHANNELS)
+def test_the_log_normaliser_matches_numerical_integration(name, o, v):
+    channel, log_prob, y = CHANNELS[name]
+    y, z = torch.tensor([y]).double(), torch.linspace(-30, 30, 120_001).double()[:, None]
+    belief = torch.distributions.Normal(o, v**0.5).log_prob(z)
+    wanted = (log_prob(y, z) + belief).logsumexp(0) + math.log(60 / 120_000)
+    wanted += {
+        "awgn": -0.5 * math.log(0.08 * math.pi),
+        "outliers": -0.5 * math.log(2 * math.pi),
+    }.get(name, 0)
+    arguments = channel.encode(y), torch.full_like(y, o), y.new_full((1, 1), v), values(channel)
+    torch.testing.assert_close(channel.log_normaliser(*arguments)[0], wanted, atol=5e-3, rtol=1e-4)
+    if channel.additive:  # the default, which knows only q and u
+        torch.testing.assert_close(
+            tg.Channel.log_normaliser(channel, *arguments)[0], wanted, atol=0.05, rtol=0.01
+        )

@@ -33,7 +33,7 @@ def test_links_resolve(page):
             assert f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
 
 
-@pytest.mark.parametrize("package", ["", ".operators", ".training", ".analysis"])
+@pytest.mark.parametrize("package", ["", ".operators", ".training", ".analysis", ".estimators"])
 def test_the_reference_lists_every_public_name(package):
     listed = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text("utf-8")))
     assert set(importlib.import_module(f"torchgamp{package}").__all__) <= listed

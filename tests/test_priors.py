@@ -126,3 +126,24 @@ def test_gradients_reach_a_denoiser_that_sees_the_signals_own_shape():
     )
     tg.Unrolled(A, tg.Denoiser(conv), layers=3)(torch.randn(2, 40)).square().sum().backward()
     assert 0 < conv.weight.grad.norm() < math.inf
+
+
+@pytest.mark.parametrize(("name", "is_complex"), KINDS)
+def test_the_log_ratio_has_the_posterior_as_its_derivatives(name, is_complex):
+    prior, s = tg.SpikeSlab(SLABS[name][0](), 0.3), torch.full((1, 1), 0.4).double()
+    r = torch.randn(1, 9, dtype=torch.complex128 if is_complex else torch.float64).requires_grad_()
+    posterior = prior(r, s, values(prior))
+    (slope,) = torch.autograd.grad(prior.log_ratio(posterior, r, s, values(prior)).sum(), r)
+    torch.testing.assert_close(slope * s / (1 + is_complex), posterior.mean)
+
+
+@pytest.mark.parametrize(("name", "is_complex"), KINDS)
+def test_a_slabs_components_have_its_moments(name, is_complex):
+    slab = SLABS[name][0]()
+    share, means, variances = slab.as_components(values(slab), is_complex)
+    mean = (share * means).sum()
+    wanted_mean, wanted_var = slab.moments(values(slab), is_complex)
+    assert abs(mean - wanted_mean) < 0.02
+    assert (share * (variances + abs2(means - mean))).sum() / wanted_var == pytest.approx(
+        1, abs=0.12
+    )

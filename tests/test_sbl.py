@@ -36,7 +36,9 @@ def test_the_linear_step_matches_dense_algebra(kind, slack, dtype):
     r_var = 1 / (A.mH @ torch.linalg.solve(covariance, A)).diagonal().real - var
     assert tg.nmse_db(message.r * var / (var + message.r_var), x) < -60
     assert (message.r_var / r_var).log().mean().abs() < 2 * slack
-    assert step.log_determinant(var, noise).item() == pytest.approx(covariance.slogdet()[1].item(), rel=slack)
+    assert step.log_determinant(var, noise).item() == pytest.approx(
+        covariance.slogdet()[1].item(), rel=slack
+    )
 
 
 @pytest.mark.usefixtures("_each_linear_step")
@@ -54,7 +56,8 @@ def test_no_iterate_fits_y_worse_than_zero(seed):
     A = [
         t ** torch.arange(100),
         torch.exp(-(((t - torch.linspace(-1, 1, 300)) / 0.2) ** 2)),
-        FAMILIES["overcomplete_dct"](60, 600, generator) * 10 ** torch.randn(600, generator=generator),
+        FAMILIES["overcomplete_dct"](60, 600, generator)
+        * 10 ** torch.randn(600, generator=generator),
         FAMILIES["gaussian"](60, 120, generator) + 30,
     ][seed]
     y = torch.stack([torch.randn(60, generator=generator), A[:, 3] - A[:, 50]])
@@ -67,6 +70,14 @@ def test_it_takes_any_prior_and_channel():
     p = problem(2, 300, 200)
     x, edges = p.x.abs(), torch.linspace(-1, 1, 15)
     bins = torch.bucketize(x @ p.A.T, edges)
-    result = tg.solve(bins, p.A, tg.SpikeSlab(tg.NonNegative()), tg.Quantized(edges), algorithm="sbl", tol=0, max_iter=30)
+    result = tg.solve(
+        bins,
+        p.A,
+        tg.SpikeSlab(tg.NonNegative()),
+        tg.Quantized(edges),
+        algorithm="sbl",
+        tol=0,
+        max_iter=30,
+    )
     assert tg.nmse_db(result.x, x).max() < -20
     assert result.x.min() >= 0

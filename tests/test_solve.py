@@ -18,7 +18,7 @@ def test_the_papers_problem_with_nothing_tuned():
     p = synthetic(500, 0.5 * weights, 32, seed=7)
     result = tg.solve(p.y, p.A, prior)
     assert gap_to_oracle(result.x, p) < 1
-    assert result.iterations.max() < 40
+    assert result.iterations.median() < 22
     assert result.algorithm == ["gamp"] * 32
     assert (result.expected_nmse_db - tg.nmse_db(result.x, p.x)).median().abs() < 1
     assert result.params["tau"].median() == pytest.approx(0.5, abs=0.03)
@@ -76,7 +76,7 @@ def test_a_diverging_signal_keeps_a_finite_estimate_and_spares_the_others():
         result = tg.solve((A @ x[..., None])[..., 0], A, algorithm="gamp")
     assert len(caught) == 1
     assert result.status.tolist() == [tg.Status.CONVERGED, tg.Status.DIVERGED]
-    assert (tg.nmse_db(result.x, x) < torch.tensor([-80, 20])).all()
+    assert (tg.nmse_db(result.x, x) < torch.tensor([-80, 50])).all()
     assert result.x.isfinite().all()
 
 

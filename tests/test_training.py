@@ -135,10 +135,14 @@ class Killed(Exception):
     pass
 
 
-@pytest.mark.parametrize("package", [pytorch_lightning, lightning.pytorch], ids=lambda p: p.__name__)
+@pytest.mark.parametrize(
+    "package", [pytorch_lightning, lightning.pytorch], ids=lambda p: p.__name__
+)
 @pytest.mark.parametrize("every", [None, 7, 20])
 @pytest.mark.parametrize("accumulate", [1, 2])
-def test_a_run_killed_in_mid_epoch_resumes_from_lightnings_own_checkpoint(package, every, accumulate, tmp_path):
+def test_a_run_killed_in_mid_epoch_resumes_from_lightnings_own_checkpoint(
+    package, every, accumulate, tmp_path
+):
     class Kill(package.Callback):
         def on_train_batch_start(self, trainer, *_):
             if (trainer.current_epoch, _[-1]) == (2, 9):
@@ -146,8 +150,13 @@ def test_a_run_killed_in_mid_epoch_resumes_from_lightnings_own_checkpoint(packag
 
     def fit(module, data, *callbacks, **options):
         saver = package.callbacks.ModelCheckpoint(tmp_path, every_n_train_steps=every)
-        settings = QUIET | {"enable_checkpointing": bool(callbacks), "accumulate_grad_batches": accumulate}
-        trainer = package.Trainer(max_epochs=3, callbacks=[saver, *callbacks] if callbacks else [], **settings)
+        settings = QUIET | {
+            "enable_checkpointing": bool(callbacks),
+            "accumulate_grad_batches": accumulate,
+        }
+        trainer = package.Trainer(
+            max_epochs=3, callbacks=[saver, *callbacks] if callbacks else [], **settings
+        )
         trainer.fit(module, data, **options)
 
     (whole, data), killed, (resumed, fresh_data) = (structured(layers=2) for _ in range(3))
@@ -159,12 +168,17 @@ def test_a_run_killed_in_mid_epoch_resumes_from_lightnings_own_checkpoint(packag
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("package", [pytorch_lightning, lightning.pytorch], ids=lambda p: p.__name__)
+@pytest.mark.parametrize(
+    "package", [pytorch_lightning, lightning.pytorch], ids=lambda p: p.__name__
+)
 def test_predict_and_test_take_our_batches(package):
     module, data = structured()
     trainer = package.Trainer(**QUIET)
     first = next(iter(data.test_dataloader()))
-    for predictions in (trainer.predict(module, data), trainer.predict(module, data.test_dataloader())):
+    for predictions in (
+        trainer.predict(module, data),
+        trainer.predict(module, data.test_dataloader()),
+    ):
         torch.testing.assert_close(predictions[0], module.net(first["y"]))
     assert trainer.test(module, data, verbose=False)[0]["test_nmse_db"] < -3
 

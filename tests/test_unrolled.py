@@ -16,6 +16,7 @@ KINDS = [
     ("gamp", "entry"),
     ("vamp", "uniform"),
     ("vamp", "entry"),
+    ("sbl", "uniform"),
     ("amp", "uniform"),
 ]
 
@@ -194,7 +195,7 @@ def test_the_whole_network_compiles_and_exports(algorithm):
 @pytest.mark.parametrize(
     "channel", [tg.AWGN(), tg.Outliers(), tg.Quantized([0.0]), tg.Likelihood(torch.mul)]
 )
-@pytest.mark.parametrize(("algorithm", "variance"), KINDS[:4])
+@pytest.mark.parametrize(("algorithm", "variance"), KINDS[:5])
 def test_no_value_is_read_on_the_host(algorithm, variance, channel):
     """The meta device has no values, so a synchronisation or a stray CPU tensor would raise."""
     prior = tg.SpikeSlab(tg.GaussianMixture(2), weights=tg.EM(pool=tg.Smooth()))

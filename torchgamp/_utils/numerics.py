@@ -57,7 +57,11 @@ def blend(old: Tensor, new: Tensor, share: Tensor | None) -> Tensor:
     """Damping: move `share` of the way from `old` to `new`, or all of it for None."""
     if share is None:
         return new
-    return torch.lerp(old, new, share) if old.dtype == new.dtype == share.dtype else old + (new - old) * share
+    return (
+        torch.lerp(old, new, share)
+        if old.dtype == new.dtype == share.dtype
+        else old + (new - old) * share
+    )
 
 
 def log_odds(p: Tensor) -> Tensor:

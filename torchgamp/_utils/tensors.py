@@ -74,7 +74,7 @@ def real_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def real_part(x: Tensor) -> Tensor:
     """A real tensor of a module, which a cast of the module to a complex dtype has widened."""
-    return x.real.contiguous() if x.is_complex() else x
+    return x.real.clone() if x.is_complex() else x
 
 
 def match_precision(x: Tensor, like: Tensor) -> Tensor:

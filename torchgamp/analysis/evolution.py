@@ -143,7 +143,7 @@ def _output_precision(channel: Channel, model: ScalarModel) -> Callable[[float, 
 
 
 def _vamp_errors(
-    model: ScalarModel, channel: AWGN, delta: float, singular_values: Any
+    model: ScalarModel, channel: Channel, delta: float, singular_values: Any
 ) -> Iterator[float]:
     if singular_values is None:  # the Marchenko-Pastur law
         angles = math.pi * (torch.arange(400, dtype=torch.float64) + 0.5) / 400

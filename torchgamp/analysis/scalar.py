@@ -1,6 +1,7 @@
 """The scalar problem r = x + N(0, s) behind state evolution, solved by quadrature."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,7 +9,6 @@ from torch import Tensor
 from torchgamp._utils.numerics import abs2
 from torchgamp._utils.tensors import match_precision
 from torchgamp.parameters import ByEM, Learned, Params, Part
-from torchgamp.priors import Prior
 from torchgamp.priors.spike_slab import activity
 
 _MAX_CLASSES = 100  # entries with different parameters are merged into this many
@@ -32,7 +32,7 @@ def known_values(part: Part) -> Params:
 class ScalarModel:
     """A prior whose parameters are all known, averaged over its entries."""
 
-    def __init__(self, prior: Prior, is_complex: bool) -> None:
+    def __init__(self, prior: Any, is_complex: bool) -> None:
         if not (prior.separable and hasattr(prior, "slab")):
             raise ValueError("state evolution needs a separable prior: a SpikeSlab of any slab")
         self.prior, self.is_complex = prior, is_complex

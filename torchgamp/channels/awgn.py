@@ -15,14 +15,11 @@ NOISE_VAR = Role("noise_var", Domain.NON_NEGATIVE, power=2, of_measurements=True
 class AWGN(Channel):
     """y = z + e, where E|e|² = var."""
 
+    gaussian = True
+
     def __init__(self, var: Any = None) -> None:
         super().__init__()
         self.var = slot(NOISE_VAR, var)
-
-    @property
-    def gaussian(self) -> bool:  # type: ignore[override]
-        """False for a subclass with a `forward` of its own, which layers must then call."""
-        return type(self).forward is AWGN.forward
 
     def start(self, params: Params, energy: Tensor) -> Params:
         return {"noise_var": 0.01 * energy} | params
@@ -32,8 +29,6 @@ class AWGN(Channel):
         return (y - o) * u, u
 
     def log_normaliser(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> Tensor:
-        if not self.gaussian:
-            return super().log_normaliser(y, o, v, params)
         return log_normal(y - o, floored(v + params["noise_var"]))
 
     def ranges(self, energy: Tensor) -> Ranges:

@@ -18,6 +18,7 @@ class Channel(Part):
     gaussian = False  # y is z plus N(0, params["noise_var"]), which layers then treat exactly
     discrete = False  # y has a probability rather than a density, so it has no unit
     binary = False  # y takes two values
+    shortcuts = ("gaussian", "log_normaliser", "as_mixture")
 
     def encode(self, y: Tensor) -> Tensor:
         """Check y (batch, m) and return the form that the other methods take, (batch, m) or
@@ -56,7 +57,7 @@ class Channel(Part):
         return total
 
     def as_mixture(self, params: Params) -> tuple[Tensor, Tensor] | None:
-        """The shares and variances, each (components, ·, ·), if y is z plus a mixture of normals."""
+        """Shares and variances, each (components, ·, ·), if y is z plus a mixture of normals."""
         return None
 
     def ranges(self, energy: Tensor) -> Ranges:

@@ -118,7 +118,10 @@ def _report(result: Result | Estimate, truth: Tensor | None, batch_ndim: int) ->
 def _write(result: Result | Estimate, out: str) -> None:
     tensors = {"x": result.x, "x_var": result.x_var, "support": result.support, **result.params}
     if isinstance(result, Result):
-        tensors |= {name: getattr(result, name) for name in ("status", "converged", "iterations", "log_evidence")}
+        tensors |= {
+            name: getattr(result, name)
+            for name in ("status", "converged", "iterations", "log_evidence")
+        }
     with atomic_path(out) as scratch, scratch.open("wb") as file:
         np.savez(file, **{name: t.numpy(force=True) for name, t in tensors.items()})  # type: ignore[arg-type]
     print(f"Saved {out}")

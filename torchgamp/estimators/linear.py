@@ -19,7 +19,9 @@ _INPUT: dict[str, Any] = {"accept_sparse": "csc", "dtype": np.float64}
 
 
 class _SparseLinearModel(BaseEstimator):
-    def __init__(self, prior: Prior | None = None, *, fit_intercept: bool = True, standardize: bool = True) -> None:
+    def __init__(
+        self, prior: Prior | None = None, *, fit_intercept: bool = True, standardize: bool = True
+    ) -> None:
         self.prior, self.fit_intercept, self.standardize = prior, fit_intercept, standardize
 
     def __sklearn_tags__(self) -> Any:
@@ -27,7 +29,9 @@ class _SparseLinearModel(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _solved(self, table: Table, A: Any, y: Any, channel: Channel) -> tuple[Result, list[np.ndarray]]:
+    def _solved(
+        self, table: Table, A: Any, y: Any, channel: Channel
+    ) -> tuple[Result, list[np.ndarray]]:
         """The result, and its mean, variance and support at every feature, (outputs, features)."""
         result = solve(y, A, self.prior, channel)
         fields = np.zeros((3, len(y), len(table.varies)))
@@ -68,7 +72,10 @@ class GAMPRegressor(RegressorMixin, _SparseLinearModel):
         if table.varies.any():
             A = table.matrix(X, self.fit_intercept)
             result, ((x,), (x_var,), (support,)) = self._solved(table, A, target, AWGN())
-            self.noise_var_, self.log_evidence_ = result.params["noise_var"].item(), result.log_evidence.item()
+            self.noise_var_, self.log_evidence_ = (
+                result.params["noise_var"].item(),
+                result.log_evidence.item(),
+            )
         self.coef_, self.coef_std_ = x / table.scale, np.sqrt(x_var) / table.scale
         self.intercept_, self.inclusion_probabilities_ = level - self.coef_ @ table.mean, support
         precision = np.full(len(y), 1 / max(self.noise_var_, 1e-100))
@@ -98,16 +105,23 @@ class GAMPClassifier(ClassifierMixin, _SparseLinearModel):
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
-            raise ValueError(f"y holds one class, {self.classes_[0]!r}; give samples of two or more")
+            raise ValueError(
+                f"y holds one class, {self.classes_[0]!r}; give samples of two or more"
+            )
         labels = codes == np.arange(len(self.classes_))[len(self.classes_) == 2 :, None]
         table = Table(X, self.fit_intercept, self.standardize)
         channel = Logistic(EM() if self.fit_intercept else 0.0)
         if not table.varies.any():
             raise ValueError("X has no feature that varies between samples; give at least one")
-        result, (x, x_var, support) = self._solved(table, table.matrix(X, False), labels * 1.0, channel)
+        result, (x, x_var, support) = self._solved(
+            table, table.matrix(X, False), labels * 1.0, channel
+        )
         self.coef_, self.coef_std_ = x / table.scale, np.sqrt(x_var) / table.scale
         self.intercept_ = result.params["offset"].numpy(force=True) - self.coef_ @ table.mean
-        self.inclusion_probabilities_, self.log_evidence_ = support, result.log_evidence.numpy(force=True)
+        self.inclusion_probabilities_, self.log_evidence_ = (
+            support,
+            result.log_evidence.numpy(force=True),
+        )
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -22,7 +22,9 @@ class Table:
         self.mean = scaler.mean_ * centre
         self.scale = scaler.scale_ if scale else np.ones(X.shape[1])
         # What centring leaves of a constant feature is rounding.
-        self.varies = (scaler.var_ > (1e-13 * scaler.mean_) ** 2) | ((scaler.mean_ != 0) & (not centre))
+        self.varies = (scaler.var_ > (1e-13 * scaler.mean_) ** 2) | (
+            (scaler.mean_ != 0) & (not centre)
+        )
 
     def columns(self, X: Any, chosen: np.ndarray) -> np.ndarray:
         """Some standardised features, dense."""
@@ -72,7 +74,13 @@ class Spread:
     """
 
     def __init__(
-        self, table: Table, X: Any, x: np.ndarray, x_var: np.ndarray, precision: np.ndarray, intercept: bool
+        self,
+        table: Table,
+        X: Any,
+        x: np.ndarray,
+        x_var: np.ndarray,
+        precision: np.ndarray,
+        intercept: bool,
     ) -> None:
         """`x` and `x_var` (features,) are standardised, and `precision` is each sample's."""
         squares = x * x + x_var

@@ -50,7 +50,9 @@ class Frame:
                 f"{role.name} is on {value.device} but y is on {self.x_unit.device}; "
                 "move them to one device with .to(device)"
             )
-        flat = self._flattened(role, value, reading) if role.shape is None else self._own(role, value)
+        flat = (
+            self._flattened(role, value, reading) if role.shape is None else self._own(role, value)
+        )
         flat = match_precision(flat, self.x_unit)
         if self.stacked and role.of_measurements and role.shape is None and flat.shape[-1] > 1:
             flat = flat.repeat(1, 2)
@@ -150,7 +152,9 @@ class Frame:
 def _stacked(values: list[Tensor]) -> Tensor:
     """A parameter may be one number for each signal in one run and per entry in another."""
     ndim = max(value.ndim for value in values)
-    return torch.stack(torch.broadcast_tensors(*[v[(..., *[None] * (ndim - v.ndim))] for v in values]))
+    return torch.stack(
+        torch.broadcast_tensors(*[v[(..., *[None] * (ndim - v.ndim))] for v in values])
+    )
 
 
 def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

@@ -69,7 +69,9 @@ def pose(
     y = divided(y, units.y)
 
     roles = {key: slot.role for key, slot in slots.items()}
-    frame = Frame(batch, in_shape, out_shape, units.x, units.y, y.is_complex(), stacked, roles, names)
+    frame = Frame(
+        batch, in_shape, out_shape, units.x, units.y, y.is_complex(), stacked, roles, names
+    )
     energy = floored(layer.channel.energy(y))
     signal_energy = energy * operator.m / squared_norm
     problem = Problem(y, operator, squared_norm, energy, signal_energy, in_shape, em, Cache(A))
@@ -106,7 +108,9 @@ def _m_step(
 
 def _squared_norm(operator: Operator, like: Tensor) -> Tensor:
     squared_norm = operator.squared_norm(like)
-    if can_inspect(squared_norm) and not bool(((squared_norm > 0) & (squared_norm < math.inf)).all()):
+    if can_inspect(squared_norm) and not bool(
+        ((squared_norm > 0) & (squared_norm < math.inf)).all()
+    ):
         for tensor in (*operator.parameters(), *operator.buffers()):
             require_finite(tensor, "A")
         raise ValueError(

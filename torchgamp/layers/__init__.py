@@ -8,4 +8,19 @@ from torchgamp.layers.sbl import SBLLayer
 from torchgamp.layers.state import Guess, Key, MSteps, Parameters, Problem, State
 from torchgamp.layers.vamp import VAMPLayer
 
-__all__ = ["LAYERS", "AMPLayer", "GAMPLayer", "Guess", "Key", "Layer", "MSteps", "Parameters", "Problem", "SBLLayer", "State", "VAMPLayer", "Variance", "make_layer"]
+__all__ = [
+    "LAYERS",
+    "AMPLayer",
+    "GAMPLayer",
+    "Guess",
+    "Key",
+    "Layer",
+    "MSteps",
+    "Parameters",
+    "Problem",
+    "SBLLayer",
+    "State",
+    "VAMPLayer",
+    "Variance",
+    "make_layer",
+]

@@ -18,6 +18,10 @@ from torchgamp.priors import BernoulliGauss, Posterior, Prior
 
 Variance = Literal["uniform", "entry"]
 
+# With less of each new residual, r would at first be near zero and claim to be precise, and EM
+# would conclude that there is no signal.
+_LEAST_DAMPING = 0.1
+
 
 class Layer(Part):
     """One iteration of a message-passing algorithm.
@@ -64,7 +68,9 @@ class Layer(Part):
         """Every slot, with its place in `Parameters`."""
         inner = {"prior": list(self.prior.slots()), "channel": list(self.channel.slots())}
         taken = {id(slot) for slots in inner.values() for slot in slots}
-        for part, slots in (inner | {"layer": [s for s in self.slots() if id(s) not in taken]}).items():
+        for part, slots in (
+            inner | {"layer": [s for s in self.slots() if id(s) not in taken]}
+        ).items():
             for each in slots:
                 yield (part, each.role.name), each
 
@@ -137,10 +143,20 @@ class Layer(Part):
     ) -> tuple[Posterior, Parameters]:
         """The prior's posterior, and the parameters after its EM step."""
         posterior = self.prior(r, r_var, params.prior, problem.shape)
-        return posterior, params.updated(self.prior.update(posterior, params.prior, problem.em.prior))
+        return posterior, params.updated(
+            self.prior.update(posterior, params.prior, problem.em.prior)
+        )
 
     def log_evidence(self, state: State, problem: Problem) -> Tensor:
         """The negative free energy of `state`, (batch, 1), which approximates log p(y)."""
+        if state.r_var.shape[-1] == 1:  # the same floor as the measurements' share has
+            least = (
+                least_noise(state.r_var)
+                * problem.signal_energy
+                * problem.operator.n
+                / problem.operator.m
+            )
+            state = state._replace(r_var=state.r_var.maximum(least))
         return prior_share(self.prior, state, problem) + self.expected_fit(state, problem)
 
     def expected_fit(self, state: State, problem: Problem) -> Tensor:
@@ -172,7 +188,7 @@ def _widened(params: Params, em: MStep, batch: int) -> Params:
 
 def damping_of_measurements(params: Params) -> Tensor | None:
     """The damping for tensors that have no entries of x: the mean, if it is given per entry."""
-    return row_mean(params["damping"]) if "damping" in params else None
+    return row_mean(params["damping"]).clamp_min(_LEAST_DAMPING) if "damping" in params else None
 
 
 def corrected(value: Tensor, name: str, params: Params) -> Tensor:

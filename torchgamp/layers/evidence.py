@@ -39,4 +39,6 @@ def prior_share(prior: Prior, state: State, problem: Problem) -> Tensor:
 def log_occam(prior: Prior, posterior: Posterior, state: State, problem: Problem) -> Tensor | float:
     """What the evidence pays for the parameters that EM has fitted."""
     fitted = sum(1 if p is None else p.freedom() for em in problem.em for p in em.pools.values())
-    return prior.log_occam(posterior, state.params.prior, problem.em.prior) - PARAMETER_COST * fitted
+    return (
+        prior.log_occam(posterior, state.params.prior, problem.em.prior) - PARAMETER_COST * fitted
+    )

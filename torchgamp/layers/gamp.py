@@ -55,7 +55,9 @@ class GAMPLayer(Layer):
 
         v = _output_variance(state, gains)  # line 3
         o = torch.addcmul(operator.matvec(state.x), state.memory.q, v, value=-1)  # line 4
-        params = params.updated(channel=self.channel.update(y, o, v, params.channel, problem.em.channel))
+        params = params.updated(
+            channel=self.channel.update(y, o, v, params.channel, problem.em.channel)
+        )
         q, u = self.channel(y, o, v, params.channel)  # lines 5 to 8
         q = blend(state.memory.q, q, damping_of_measurements(own))
         s = _input_variance(u, gains)  # line 9

@@ -96,7 +96,9 @@ class LMMSELayer(Layer):
         measurements: Direct | Equivalent = Direct()
         if data is None or state.params.channel["noise_var"].shape[-1] > 1:
             gain = (found.gains * found.counts).sum(-1, keepdim=True) / found.measurements
-            measurements = Equivalent(problem.operator.matvec(state.x), floored(row_mean(var)) * gain)
+            measurements = Equivalent(
+                problem.operator.matvec(state.x), floored(row_mean(var)) * gain
+            )
         if belief.var.shape[-1] > 1 or columns.norms is not None or columns.seen is not None:
             state = state._replace(r_var=state.x_var.clone())
         memory = Memory(belief, measurements, linear.start(belief), var.new_zeros(1, 1))
@@ -108,11 +110,15 @@ class LMMSELayer(Layer):
         seen, of_channel = memory.measurements.observe(self.channel, params.channel, problem)
         tune = memory.measurements.tunes_noise(problem)
         # Below the rounding error of y, the residual would show noise that is not there.
-        noise = torch.maximum(seen.noise, torch.finfo(seen.noise.dtype).eps ** 2 * problem.energy)
-        message = problem.prepared.linear.message(seen.data, memory.belief, noise, tune, memory.linear)
+        noise = torch.maximum(seen.noise, least_noise(seen.noise) * problem.energy)
+        message = problem.prepared.linear.message(
+            seen.data, memory.belief, noise, tune, memory.linear
+        )
         if tune:
             of_channel = of_channel | {"noise_var": message.noise}
-        measurements = memory.measurements.after(seen, message, problem, damping_of_measurements(own))
+        measurements = memory.measurements.after(
+            seen, message, problem, damping_of_measurements(own)
+        )
         r = blend(memory.belief.mean, message.r, own.get("step"))
         r, r_var = problem.prepared.columns.restored(r, corrected(message.r_var, "inflation", own))
         memory = Memory(memory.belief, measurements, message.memory, memory.begun)
@@ -128,8 +134,14 @@ class LMMSELayer(Layer):
         count = found.counts.sum(-1, keepdim=True) + seen.data.outside_count
         # Where the doubt about z is far above the noise, a fixed point leaves next to no residual.
         # The noise alone would magnify whatever of it the run has not yet removed.
-        gains = (found.gains * found.counts).sum(-1, keepdim=True) / count if found.cg_steps else found.gains
-        squares = abs2(seen.data.y - found.rows.matvec(x)) / (noise + _UNSETTLED * row_mean(x_var) * gains)
+        gains = (
+            (found.gains * found.counts).sum(-1, keepdim=True) / count
+            if found.cg_steps
+            else found.gains
+        )
+        squares = abs2(seen.data.y - found.rows.matvec(x)) / (
+            noise + _UNSETTLED * row_mean(x_var) * gains
+        )
         left = squares.sum(-1, keepdim=True) + seen.data.outside_energy / noise
 
         kept = floored((row_mean(x_var) if belief.var.shape[-1] == 1 else x_var) / belief.var)

@@ -50,7 +50,9 @@ class SBLLayer(LMMSELayer):
     def iterate(self, state: State, problem: Problem) -> State:
         return self._iterate(state, problem, self.sharpness, state.params.layer.get("damping"))
 
-    def _iterate(self, state: State, problem: Problem, sharpness: float, damping: Tensor | None) -> State:
+    def _iterate(
+        self, state: State, problem: Problem, sharpness: float, damping: Tensor | None
+    ) -> State:
         columns = problem.prepared.columns
         r, r_var, params, memory = self.measure(state, problem)
         old = memory.belief
@@ -78,12 +80,18 @@ class SBLLayer(LMMSELayer):
         left = sum_abs2(seen.data.y - found.rows.matvec(x)) + seen.data.outside_energy
         count = found.counts.sum(-1, keepdim=True) + seen.data.outside_count
         cost = left / noise + (abs2(x) / belief.var).sum(-1, keepdim=True)
-        cost = cost + count * (noise * (math.pi / half)).log() + linear.log_determinant(belief.var, noise)
+        cost = (
+            cost
+            + count * (noise * (math.pi / half)).log()
+            + linear.log_determinant(belief.var, noise)
+        )
 
         r, r_var = columns.restored(message.r, message.r_var)
         assumed = log_normal(r, r_var + columns.visible(columns.restored(r, belief.var)[1]))
         posterior, r_var = resolved_posterior(self.prior, r, r_var, state.params.prior, problem)
-        actual = self.prior.log_ratio(posterior, r, r_var, state.params.prior) + log_normal(r, r_var)
+        actual = self.prior.log_ratio(posterior, r, r_var, state.params.prior) + log_normal(
+            r, r_var
+        )
         # Similar columns would each claim the same gain, so none may claim much.
         correction = (actual - assumed).clamp_max(_MAX_GAIN).sum(-1, keepdim=True)
         correction = correction + measurements.correction(self.channel, seen, params, problem)

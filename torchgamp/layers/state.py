@@ -19,7 +19,12 @@ class Parameters(NamedTuple):
     channel: Params
     layer: Params
 
-    def updated(self, prior: Params | None = None, channel: Params | None = None, layer: Params | None = None) -> "Parameters":
+    def updated(
+        self,
+        prior: Params | None = None,
+        channel: Params | None = None,
+        layer: Params | None = None,
+    ) -> "Parameters":
         return Parameters(
             self.prior | prior if prior else self.prior,
             self.channel | channel if channel else self.channel,

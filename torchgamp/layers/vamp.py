@@ -74,7 +74,9 @@ class VAMPLayer(LMMSELayer):
         if columns.seen is not None:
             mean, var = mean * columns.seen, var * columns.seen / row_mean(columns.seen)
         var, motion = floored(odds * self._pooled(var)), old.motion
-        if not problem.em.is_pooled():  # pooled estimates keep drifting, and need the fit throughout
+        if (
+            not problem.em.is_pooled()
+        ):  # pooled estimates keep drifting, and need the fit throughout
             motion = (4 * mean_abs2(mean - old.mean) / row_mean(var)).clamp_max(1)
         return Belief(mean, var, motion)
 

@@ -46,7 +46,12 @@ def save(net: Unrolled, path: Path) -> None:
 def record(net: Unrolled) -> dict[str, Any]:
     """What `save` writes."""
     frozen = [name for name, value in net.named_parameters() if not value.requires_grad]
-    return {"format": FORMAT, "spec": _describe(net), "state_dict": dict(net.state_dict()), "frozen": frozen}
+    return {
+        "format": FORMAT,
+        "spec": _describe(net),
+        "state_dict": dict(net.state_dict()),
+        "frozen": frozen,
+    }
 
 
 def load(path: Path, into: Unrolled | None = None) -> Unrolled:
@@ -88,7 +93,11 @@ def _describe(value: Any) -> Any:
     if isinstance(value, Fixed):
         return _describe(value.value)
     if isinstance(value, Stored):
-        stored = value.data.detach() if value.is_complex > value.paired else real_part(value.data.detach())
+        stored = (
+            value.data.detach()
+            if value.is_complex > value.paired
+            else real_part(value.data.detach())
+        )
         data = {"pairs": stored} if value.paired else stored
         if not isinstance(value.data, nn.Parameter):
             return data

@@ -68,7 +68,13 @@ class Unrolled(nn.Module):
         self.encoder = encoder
         self.A = None if A is None else owned(A)
         self.layer = make_layer(
-            algorithm, prior=prior, channel=channel, variance=variance, damping=damping, step=step, inflation=inflation
+            algorithm,
+            prior=prior,
+            channel=channel,
+            variance=variance,
+            damping=damping,
+            step=step,
+            inflation=inflation,
         ).with_depth(layers)
         anchor = None if self.A is None else self.A.anchor()
         for slot in self._learned_slots():
@@ -101,7 +107,9 @@ class Unrolled(nn.Module):
     def learned(self) -> dict[str, Tensor]:
         """The value of each `Learn` parameter; per-layer ones lead with the layer."""
         names, slots = named_slots(self.layer)
-        learned = {name: slots[key] for name, key in names.items() if isinstance(slots[key], Learned)}
+        learned = {
+            name: slots[key] for name, key in names.items() if isinstance(slots[key], Learned)
+        }
         return {name: slot().detach().clone() for name, slot in learned.items()}
 
     def forward(self, y: Any, A: Any = None, params: Mapping[str, Any] | None = None) -> Tensor:

@@ -70,7 +70,10 @@ def conjugate_gradients(
     for _ in range(steps):
         image = system(direction)
         length = energy / floored(torch.linalg.vecdot(direction, image).real[..., None])
-        change, residual = torch.addcmul(change, length, direction), torch.addcmul(residual, -length, image)
+        change, residual = (
+            torch.addcmul(change, length, direction),
+            torch.addcmul(residual, -length, image),
+        )
         scaled = residual * preconditioner
         energy, before = torch.linalg.vecdot(residual, scaled).real[..., None], energy
         direction = torch.addcmul(scaled, energy / floored(before), direction)

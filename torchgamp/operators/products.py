@@ -8,7 +8,9 @@ from torch import Tensor
 from torchgamp._utils.tensors import can_inspect, on_each_part
 
 # The operation is private to torch. Without it, products are only slower.
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
+    torch.ops.mkldnn, "_linear_pointwise"
+)
 _WORTH_THREADS = 2**18  # matrix entries
 _WORTH_ONEDNN = 2**24  # multiplications; it builds a kernel for each new shape
 
@@ -46,7 +48,12 @@ def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
 
 def _can_use_onednn(vectors: Tensor, matrix: Tensor) -> bool:
     # Inductor accepts this operation only on constant matrices, and `torch.func` not at all.
-    return _HAS_ONEDNN and matrix.dtype == torch.float32 and can_inspect(vectors) and can_inspect(matrix)
+    return (
+        _HAS_ONEDNN
+        and matrix.dtype == torch.float32
+        and can_inspect(vectors)
+        and can_inspect(matrix)
+    )
 
 
 def _precision_is_lowered(on_cuda: bool) -> bool:

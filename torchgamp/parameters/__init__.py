@@ -6,4 +6,21 @@ from torchgamp.parameters.pooling import Groups, Pool, Shared, Smooth
 from torchgamp.parameters.roles import Domain, Params, Role
 from torchgamp.parameters.slots import EM, ByEM, Fixed, Learn, Learned, Slot, slot
 
-__all__ = ["EM", "ByEM", "Domain", "Fixed", "Groups", "Learn", "Learned", "MStep", "Params", "Part", "Pool", "Role", "Shared", "Slot", "Smooth", "slot"]
+__all__ = [
+    "EM",
+    "ByEM",
+    "Domain",
+    "Fixed",
+    "Groups",
+    "Learn",
+    "Learned",
+    "MStep",
+    "Params",
+    "Part",
+    "Pool",
+    "Role",
+    "Shared",
+    "Slot",
+    "Smooth",
+    "slot",
+]

@@ -24,7 +24,8 @@ class MStep:
 
     def without(self, *names: str) -> "MStep":
         """The same step, with `names` held fixed."""
-        return MStep(*[{k: v for k, v in d.items() if k not in names} for d in (self.pools, self.shapes)])
+        pools = {name: pool for name, pool in self.pools.items() if name not in names}
+        return MStep(pools, {name: shape for name, shape in self.shapes.items() if name in pools})
 
     def is_free(self, name: str) -> bool:
         """Whether EM finds one value of it for each signal."""

@@ -1,7 +1,7 @@
 """The base class of priors, channels and layers."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 from torch import nn
 
@@ -14,6 +14,17 @@ class Part(nn.Module):
 
     # Whether scaling the data and each slot by its `Role.power` just scales the answer.
     scalable = True
+
+    # Attributes that stand in for `forward`. A subclass with a `forward` of its own gets the
+    # general ones back, from the class that lists them.
+    shortcuts: tuple[str, ...] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        general = next(base for base in cls.__mro__ if "shortcuts" in vars(base))
+        for name in cls.shortcuts if "forward" in vars(cls) else ():
+            if name not in vars(cls):
+                setattr(cls, name, vars(general)[name])
 
     def slots(self) -> Iterator[Slot]:
         """The slots of this part and of the parts inside it."""

@@ -101,7 +101,10 @@ class Learned(Slot):
         raw = real_part(self.raw)
         if self.role.domain is Domain.ANY:
             return torch.view_as_complex(raw) if self.paired else raw
-        value, pinned = raw.sigmoid() if self.role.domain.is_bounded else raw.exp(), real_part(self.pinned)
+        value, pinned = (
+            raw.sigmoid() if self.role.domain.is_bounded else raw.exp(),
+            real_part(self.pinned),
+        )
         return torch.where(pinned < 0, value, pinned)
 
     def stacked(self, layers: int) -> "Learned":
@@ -123,5 +126,3 @@ def slot(role: Role, value: Any) -> Slot:
     if value is None or isinstance(value, EM):
         return ByEM(role, value or EM())
     return Learned(role, value) if isinstance(value, Learn) else Fixed(role, value)
-
-

@@ -60,6 +60,8 @@ class Prior(Part):
     supports_complex = True
     separable = False  # entries are independent, given the parameters
     non_negative = False
+    has_mixture = False  # `as_mixture` works, if the prior is separable
+    shortcuts = ("has_mixture", "log_ratio", "variant")
 
     def start(self, params: Params, energy: Tensor, density: float) -> Params:
         """`params` plus start values for what is missing.
@@ -97,9 +99,9 @@ class Prior(Part):
         """What the evidence loses, beyond the usual, because EM has fitted the parameters."""
         return 0.0
 
-    def as_mixture(self, params: Params, em: MStep, is_complex: bool) -> SparseMixture | None:
-        """This prior for the sampler of `auto`, or None if it has no such form."""
-        return None
+    def as_mixture(self, params: Params, em: MStep, is_complex: bool) -> SparseMixture:
+        """This prior in the form that `auto` refines."""
+        raise NotImplementedError
 
     def variant(self, change: Change, params: Params, em: MStep, hints: Hints) -> "Variant | None":
         """Another reading of what the user left open, or None if `change` does not apply.

@@ -31,9 +31,7 @@ def against_spike(evidence: Tensor, r: Tensor, r_var: Tensor) -> Tensor:
     return evidence.addcdiv_(abs2(r), r_var, value=1 if r.is_complex() else 0.5)
 
 
-def gaussian_update(
-    posterior: SlabPosterior, mass: Tensor, em: MStep, suffix: str = ""
-) -> Params:
+def gaussian_update(posterior: SlabPosterior, mass: Tensor, em: MStep, suffix: str = "") -> Params:
     """The EM step for the parameters "mean" and "var", each with `suffix` after its name."""
     new, average = {}, em.averager(mass)
     mean, var = "mean" + suffix, "var" + suffix

@@ -27,6 +27,7 @@ class Slab(Part):
 
     supports_complex = True
     non_negative = False
+    shortcuts = ("as_components", "shapes")
 
     def start(self, params: Params, energy: Tensor) -> Params:
         """`params` plus start values for what is missing, given the mean |x|² of a non-zero."""
@@ -72,7 +73,9 @@ class Slab(Part):
         return ()
 
 
-def shapes_by_mean(means: list[str], scales: list[str], params: Params, em: MStep) -> tuple[float, ...]:
+def shapes_by_mean(
+    means: list[str], scales: list[str], params: Params, em: MStep
+) -> tuple[float, ...]:
     """`Slab.shapes` for a symmetric slab whose parameters have these names."""
     if not all(em.is_free(name) for name in scales):
         return ()

@@ -31,8 +31,16 @@ class SpikeSlab(Prior):
     them at 1. "truncate" caps tau at 1. Entries are independent unless `support` ties them.
     """
 
+    has_mixture = True
+
     def __init__(
-        self, slab: Slab, tau: Any = None, weights: Any = None, *, tau_rule: TauRule = "reweight", support: Support | None = None
+        self,
+        slab: Slab,
+        tau: Any = None,
+        weights: Any = None,
+        *,
+        tau_rule: TauRule = "reweight",
+        support: Support | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(slab, Slab):
@@ -102,9 +110,7 @@ class SpikeSlab(Prior):
             new["tau"] = self._capped(params["tau"] * growth)
         return new
 
-    def log_ratio(
-        self, posterior: Posterior, r: Tensor, r_var: Tensor, params: Params
-    ) -> Tensor:
+    def log_ratio(self, posterior: Posterior, r: Tensor, r_var: Tensor, params: Params) -> Tensor:
         slab, p = posterior.statistics
         return torch.logaddexp((1 - p).log(), slab.evidence + floored(p).log())
 
@@ -115,9 +121,7 @@ class SpikeSlab(Prior):
         mean, var = self.slab.moments(params, posterior.mean.is_complex())
         return -halves(posterior.mean) * torch.log1p(row_mean(abs2(mean) / var))
 
-    def as_mixture(self, params: Params, em: MStep, is_complex: bool) -> SparseMixture | None:
-        if not self.separable:
-            return None
+    def as_mixture(self, params: Params, em: MStep, is_complex: bool) -> SparseMixture:
         shapes = self.slab.shapes(params, em)
         return SparseMixture(
             activity(params),

@@ -17,7 +17,9 @@ CEILING = 0.85
 _SCALES = 4
 
 
-def spike_slab_variant(prior: Any, change: Change, params: Params, em: MStep, hints: Hints) -> Variant | None:
+def spike_slab_variant(
+    prior: Any, change: Change, params: Params, em: MStep, hints: Hints
+) -> Variant | None:
     """`Prior.variant` for a `SpikeSlab`."""
     one, shapes = hints.r_var.new_ones(1, 1), prior.slab.shapes(params, em)
     weights = params.get("weights", one)
@@ -31,31 +33,45 @@ def spike_slab_variant(prior: Any, change: Change, params: Params, em: MStep, hi
     if change == "rescaled" and shapes:
         return Variant(prior, params, em)
     if change == "centred" and symmetric and shapes != CENTRED:
-        means = {slot.role.name: 0 * one for slot in prior.slab.slots() if slot.role.name.startswith("mean")}
+        means = {
+            slot.role.name: 0 * one
+            for slot in prior.slab.slots()
+            if slot.role.name.startswith("mean")
+        }
         return Variant(prior, params | means, em.without(*means))
     if change == "diffuse" and free_density:
         tau = 0.5 * min(hints.delta, 0.6) / row_mean(weights)
         return Variant(prior, params | {"tau": tau}, em.without("tau"))
     largest = abs2(hints.r.detach()).amax(-1, keepdim=True)
     if change == "scales" and symmetric:
-        return _with_scales(prior, params, em, 8 * hints.r_var.detach().amin(-1, keepdim=True), largest, 1)
+        return _with_scales(
+            prior, params, em, 8 * hints.r_var.detach().amin(-1, keepdim=True), largest, 1
+        )
     if change == "compressible" and symmetric and free_density:
         low = 0.03 * row_mean(hints.r_var.detach().log()).exp()
-        return _with_scales(prior, params | {"tau": one}, em.without("tau"), low, 0.1 * largest, 0.2)
+        return _with_scales(
+            prior, params | {"tau": one}, em.without("tau"), low, 0.1 * largest, 0.2
+        )
     return None
 
 
-def _with_scales(prior: Any, params: Params, em: MStep, low: Tensor, high: Tensor, decay: float) -> Variant:
+def _with_scales(
+    prior: Any, params: Params, em: MStep, low: Tensor, high: Tensor, decay: float
+) -> Variant:
     """A centred mixture for the slab, whose variances start evenly in their logarithm. Each
     starts with `decay` times the share of the one before.
     """
     old, span = [slot.role.name for slot in prior.slab.slots()], (high / low).clamp_min(8)
     params = {name: value for name, value in params.items() if name not in old}
-    em, pools = em.without(*old), {}
+    em = em.without(*old)
+    pools = dict(em.pools)
     for k in range(_SCALES):
-        params[f"mean_{k}"], params[f"share_{k}"] = torch.zeros_like(low), torch.full_like(low, decay**k)
+        params[f"mean_{k}"], params[f"share_{k}"] = (
+            torch.zeros_like(low),
+            torch.full_like(low, decay**k),
+        )
         params[f"var_{k}"] = low * span ** (k / (_SCALES - 1))
         pools |= {f"share_{k}": None, f"var_{k}": None}
     twin = shallow_copy(prior)
     twin.slab = GaussianMixture(_SCALES, mean=0.0)
-    return Variant(twin, params, MStep(em.pools | pools, em.shapes))
+    return Variant(twin, params, MStep(pools, em.shapes))

@@ -15,4 +15,17 @@ from torchgamp.problems.signals import (
     synthetic,
 )
 
-__all__ = ['Profile', 'Supports', 'Synthetic', 'add_noise', 'exactly_sparse_signal', 'generator_for', 'inclusion_probabilities', 'paper_weights', 'profile_weights', 'sparse_signals', 'support_oracle', 'synthetic']
+__all__ = [
+    "Profile",
+    "Supports",
+    "Synthetic",
+    "add_noise",
+    "exactly_sparse_signal",
+    "generator_for",
+    "inclusion_probabilities",
+    "paper_weights",
+    "profile_weights",
+    "sparse_signals",
+    "support_oracle",
+    "synthetic",
+]

@@ -44,7 +44,14 @@ def run(
     if not batch:
         return Outcome(state, problem.energy, status, iterations, names)
     step = functools.partial(compiled_step, layer) if limits.compile else layer
-    stopping = Stopping(state.x, limits.tol, limits.patience, problem.em.couples_signals(), layer.has_slow_modes(problem), layer.channel.additive)
+    stopping = Stopping(
+        state.x,
+        limits.tol,
+        limits.patience,
+        problem.em.couples_signals(),
+        layer.has_slow_modes(problem),
+        layer.channel.additive,
+    )
 
     if state.x.is_cpu:
         _keep_freed_memory()
@@ -66,7 +73,9 @@ def run(
         for iteration in range(1, limits.max_iter + 1):
             previous_x, state = state.x, step(state, current)
             observe(running, state)
-            if iteration == 1 and not (limits.compile or any(t.requires_grad for t in leaves(state))):
+            if iteration == 1 and not (
+                limits.compile or any(t.requires_grad for t in leaves(state))
+            ):
                 modes.enter_context(torch.inference_mode())  # which is faster
             if iteration < min(stopping.next_check, limits.max_iter):
                 continue
@@ -78,7 +87,10 @@ def run(
             if not done.any():
                 continue
             save(state, done & unsaved)
-            status[running[converged]], status[running[diverged]] = Status.CONVERGED, Status.DIVERGED
+            status[running[converged]], status[running[diverged]] = (
+                Status.CONVERGED,
+                Status.DIVERGED,
+            )
             iterations[running[done]] = iteration
             if done.all():
                 break

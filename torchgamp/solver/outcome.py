@@ -61,7 +61,9 @@ def gathered(pieces: list[tuple[np.ndarray, T]]) -> T:
         if all(part is parts[0] for part in parts) and len(parts[0]) == 1:  # shared by all
             return parts[0]
         shape = [max(sizes) for sizes in zip(*[part.shape[1:] for part in parts], strict=True)]
-        each = [part.expand(len(rows), *shape) for (rows, _), part in zip(pieces, parts, strict=True)]
+        each = [
+            part.expand(len(rows), *shape) for (rows, _), part in zip(pieces, parts, strict=True)
+        ]
         return torch.cat(each).index_select(0, indices(order, parts[0]))
 
     return map_tensors(join, *[tree for _, tree in pieces])

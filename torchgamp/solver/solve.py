@@ -59,7 +59,8 @@ def solve(
     _check_limits(max_iter, tol)
     automatic, limits = algorithm == "auto", Limits(max_iter, tol, compile)
     if isinstance(algorithm, str):
-        prior, channel = (_default(kind) if part is None else part for kind, part in ((BernoulliGauss, prior), (AWGN, channel)))
+        prior = _default(BernoulliGauss) if prior is None else prior
+        channel = _default(AWGN) if channel is None else channel
     options = {"prior": prior, "channel": channel, "variance": variance, "damping": damping}
     layer = make_layer("gamp" if automatic else algorithm, **options)
     posed = pose(layer, y, A, real, params)

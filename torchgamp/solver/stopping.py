@@ -33,26 +33,33 @@ class Stopping:
     """
 
     def __init__(
-        self, x: Tensor, tol: float, patience: float, joint: bool, has_slow_modes: bool, shows_size: bool
+        self,
+        x: Tensor,
+        tol: float,
+        patience: float,
+        joint: bool,
+        has_slow_modes: bool,
+        shows_size: bool,
     ) -> None:
         self.tol, self.patience, self.joint, self.shows_size = tol, patience, joint, shows_size
         self.tightening = _SLOW_MODE_TIGHTENING if has_slow_modes else 1.0
         self.rounding = max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
         self.every = 2 if x.is_cpu else 4  # on a GPU, each check also waits for the device
         self.next_check = 1
-        # Rows: the least error, its iteration, the last pace, the first error and the least pace.
-        self.records = np.zeros((5, len(x)))
+        # Rows: the least error, its iteration, the last pace, the first error, the least pace and
+        # the last r_var.
+        self.records = np.zeros((6, len(x)))
         self.records[[0, 4]] = np.inf
 
     def drop(self, done: np.ndarray) -> None:
         self.records = self.records[:, ~done]
 
     def judge(self, iteration: int, state: State, previous_x: Tensor) -> Decision:
-        least, least_at, earlier_pace, scale, least_pace = self.records
+        least, least_at, earlier_pace, scale, least_pace, earlier_noise = self.records
         sums = _sums(state, previous_x)
         if self.joint:
             sums[:] = sums.sum(1, keepdims=True)
-        step, variance, energy = sums
+        step, variance, energy, noise = sums
         error = variance + step  # an estimate that still moves cannot be trusted further
         self.next_check = iteration + max(self.every, 3 * (iteration < 10))  # few stop this early
         if not self.tol:  # every iteration was asked for, so the latest finite one is the answer
@@ -69,9 +76,12 @@ class Stopping:
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
         diverged = ~(error < _BLOW_UP * scale)
         error = error if self.shows_size else error / (energy + 1e-300)
-        # An estimate may pause while its variance is still falling, and then move on.
-        slack = slack * (error > 0.25 * least) if iteration > 1 else slack
-        converged = (step <= self.tol * slack * variance + self.rounding * energy) & ~diverged
+        # An estimate may pause while the noise on it is still falling, and then find more.
+        clearing = (noise < 0.5 * earlier_noise) & (noise > self.rounding * energy)
+        converged = (
+            (step <= self.tol * slack * variance + self.rounding * energy) & ~clearing & ~diverged
+        )
+        earlier_noise[:] = noise
         # A run that is settling makes progress even if it has found its error to be larger.
         better = converged | (error < least) | ((pace < 0.5 * least_pace) & ~diverged)
         diverged |= (waited >= self.patience) & ~better
@@ -81,14 +91,18 @@ class Stopping:
         return Decision(better, converged, diverged)
 
 
+def measured_variance(state: State) -> Tensor:
+    """Σ x_var, (batch,), without the entries that A does not see and no iteration can improve."""
+    if state.r_var.shape[-1] == 1:
+        return state.x_var.sum(-1)
+    return (state.x_var * (state.r_var < _UNSEEN * state.r_var.amin(-1, keepdim=True))).sum(-1)
+
+
 def _sums(state: State, previous_x: Tensor) -> np.ndarray:
-    """‖x − previous x‖², Σ x_var and ‖x‖², as (3, batch)."""
-    x, x_var = state.x, state.x_var
-    if state.r_var.shape[-1] > 1:  # no iteration can improve entries that A does not see
-        x_var = x_var * (state.r_var < _UNSEEN * state.r_var.amin(-1, keepdim=True))
-    step = x - previous_x
+    """‖x − previous x‖², Σ x_var, ‖x‖² and the least r_var, as (4, batch)."""
+    step, norm = state.x - previous_x, torch.linalg.vector_norm
     if "damping" in state.params.layer:  # which shortens the steps, but not the way still to go
         step = step / state.params.layer["damping"]
-    norm = torch.linalg.vector_norm
-    sums = torch.stack([norm(step, dim=-1), x_var.sum(-1), norm(x, dim=-1)])
-    return sums.numpy(force=True).astype(np.float64) ** [[2], [1], [2]]
+    noise = state.r_var.amin(-1).expand(len(step))
+    sums = torch.stack([norm(step, dim=-1), measured_variance(state), norm(state.x, dim=-1), noise])
+    return sums.numpy(force=True).astype(np.float64) ** [[2], [1], [2], [1]]

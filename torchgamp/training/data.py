@@ -24,7 +24,9 @@ _ARGUMENTS = {"x": "signals", "y": "measurements"}
 class Stream:
     """Fresh batches in every epoch, drawn from the optimiser's `step`, so a run resumes exactly."""
 
-    def __init__(self, draw: Callable[[int, int], Batch], step: Callable[[], int], length: int) -> None:
+    def __init__(
+        self, draw: Callable[[int, int], Batch], step: Callable[[], int], length: int
+    ) -> None:
         """`draw` takes the step, and how many batches have been drawn at that step."""
         self.draw, self.step, self.length = draw, step, length
         self.latest, self.drawn = -1, 0

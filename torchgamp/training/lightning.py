@@ -25,7 +25,9 @@ class _Hook:
 
 
 def _of_both(name: str) -> type:
-    usual, other = (getattr(importlib.import_module(p), name) for p in ("pytorch_lightning", "lightning"))
+    usual, other = (
+        getattr(importlib.import_module(p), name) for p in ("pytorch_lightning", "lightning")
+    )
     hooks = {
         key: _Hook(method, getattr(other, key))
         for key, method in inspect.getmembers(usual, inspect.isfunction)

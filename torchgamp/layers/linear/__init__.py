@@ -5,4 +5,16 @@ from torchgamp.layers.linear.cholesky import Cholesky
 from torchgamp.layers.linear.probing import Probing
 from torchgamp.layers.linear.spectral import Krylov, Spectral, Tracked, uniform_step
 
-__all__ = ["Belief", "Cholesky", "Krylov", "LinearStep", "Message", "Probing", "Rotated", "Spectral", "Tracked", "rotate", "uniform_step"]
+__all__ = [
+    "Belief",
+    "Cholesky",
+    "Krylov",
+    "LinearStep",
+    "Message",
+    "Probing",
+    "Rotated",
+    "Spectral",
+    "Tracked",
+    "rotate",
+    "uniform_step",
+]

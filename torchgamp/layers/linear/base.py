@@ -42,7 +42,9 @@ class LinearStep(NamedTuple):
     def start(self, belief: Belief) -> Any:
         """The first `memory`."""
 
-    def message(self, data: Rotated, belief: Belief, noise: Tensor, tune: bool, memory: Any) -> Message:
+    def message(
+        self, data: Rotated, belief: Belief, noise: Tensor, tune: bool, memory: Any
+    ) -> Message:
         """With `tune`, the message also holds a better estimate of `noise`, (batch, 1)."""
         raise NotImplementedError
 

@@ -15,7 +15,9 @@ _ENTRIES_AT_ONCE = 2**20  # of the weighted copies of A, one for each signal
 class Cholesky(LinearStep):
     """Factorises C = rows·diag(var)·rowsᴴ + noise·I, in double precision."""
 
-    def message(self, data: Rotated, belief: Belief, noise: Tensor, tune: bool, memory: Any) -> Message:
+    def message(
+        self, data: Rotated, belief: Belief, noise: Tensor, tune: bool, memory: Any
+    ) -> Message:
         mean, var = belief.mean, belief.var.double()
         shift = self._shift(var, noise)
         residual = data.y - self.spectrum.rows.matvec(mean)
@@ -46,7 +48,9 @@ class Cholesky(LinearStep):
 
 def _factor(rows: Tensor, var: Tensor, shift: Tensor) -> Tensor:
     identity = torch.eye(rows.shape[-2], dtype=rows.dtype, device=rows.device)
-    return torch.linalg.cholesky_ex((rows * var[:, None]) @ rows.mH + shift[..., None] * identity)[0]
+    return torch.linalg.cholesky_ex((rows * var[:, None]) @ rows.mH + shift[..., None] * identity)[
+        0
+    ]
 
 
 def _pivots(rows: Tensor, var: Tensor, shift: Tensor) -> tuple[Tensor]:

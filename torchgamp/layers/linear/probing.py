@@ -33,7 +33,9 @@ class Probing(LinearStep):
         zeros = belief.mean.new_zeros(len(belief.mean), 1 + PROBES, belief.mean.shape[-1])
         return Solutions(zeros, belief.var)
 
-    def message(self, data: Rotated, belief: Belief, noise: Tensor, tune: bool, memory: Any) -> Message:
+    def message(
+        self, data: Rotated, belief: Belief, noise: Tensor, tune: bool, memory: Any
+    ) -> Message:
         rows, var, live = self.spectrum.rows, belief.var, self._live()
         signs = probes(PROBES, rows.m + rows.n, var)[:, None]
         row_gain = dot(self.spectrum.gains, self.spectrum.counts) / live.sum(-1, keepdim=True)
@@ -49,7 +51,9 @@ class Probing(LinearStep):
         # An entry whose variance has shrunk would start far outside it.
         leverage = [v / (v * gains + noise) for v in (var, memory.var)]
         ratio = (leverage[0] / leverage[1]).clamp_max(1)
-        start = memory.values.transpose(0, 1) * torch.cat([ratio[None], ratio.sqrt().expand(PROBES, -1, -1)])
+        start = memory.values.transpose(0, 1) * torch.cat(
+            [ratio[None], ratio.sqrt().expand(PROBES, -1, -1)]
+        )
         solved = conjugate_gradients(
             lambda x: torch.addcmul(rows.rmatvec(rows.matvec(x)), ridge, x),
             back + pulls,
@@ -89,7 +93,7 @@ class Probing(LinearStep):
 
 def _shrunk(estimates: Tensor) -> Tensor:
     """Means of `PROBES` squares, pulled together by as much as chance has spread them."""
-    logs = estimates.log() 
+    logs = estimates.log()
     centre = row_mean(logs)
     spread = row_mean((logs - centre).square())
     return torch.lerp(logs, centre, (2 / PROBES / floored(spread)).clamp_max(1)).exp()

@@ -16,7 +16,9 @@ class Spectral(LinearStep):
 
     tuning_steps = 3
 
-    def message(self, data: Rotated, belief: Belief, noise: Tensor, tune: bool, memory: Any) -> Message:
+    def message(
+        self, data: Rotated, belief: Belief, noise: Tensor, tune: bool, memory: Any
+    ) -> Message:
         rows, gains, counts = self.spectrum.rows, self.spectrum.gains, self.spectrum.counts
         residual = data.y - rows.matvec(belief.mean)
         var, noise = self._tuned(data, residual, belief, noise, tune)

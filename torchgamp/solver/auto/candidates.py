@@ -13,6 +13,7 @@ from torchgamp.solver.auto.checks import Doubts
 from torchgamp.solver.auto.matrix import MatrixFacts
 
 MANY_ACTIVE = 32  # from which the sampler is slow, and the neighbours of one support come first
+DENSE = 0.25  # a share of active entries to which EM drifts where y says little
 
 
 class Candidate(NamedTuple):
@@ -34,7 +35,7 @@ def candidates(
 
     `binary` measurements hold one bit each. With `few_rows`, the sampler takes over early.
     """
-    iid = A.looks_random & A.even_columns
+    iid = A.looks_random & A.even_columns & ~A.has_empty_columns
     yield Candidate(GAMPLayer, 0.95, iid)
     yield Candidate(GAMPLayer, 0.8, iid & doubts.failed & (not few_rows))
     if A.operator.explicit and not can_decompose(A.operator):
@@ -56,12 +57,15 @@ def candidates(
     yield from varied("rescaled", ~A.even_columns)
     if few_rows:
         return
-    # EM's density drifts upwards where y says little.
-    yield from varied("diffuse", doubts.poor & (binary | (active() > 0.25 * A.operator.n)), centred=True)
+    yield from varied(
+        "diffuse", doubts.poor & (binary | (active() > DENSE * A.operator.n)), centred=True
+    )
     yield Candidate(VAMPLayer, 0.3, doubts.failed & use_vamp, centred=True)
     yield from varied("capped", doubts.failed | doubts.poor)
     yield from varied("flat", doubts.failed | doubts.poor | doubts.misfit)
 
     unrefinable = (doubts.poor | doubts.misfit) & (active() >= MANY_ACTIVE) | (not A.formable)
-    yield Candidate(SBLLayer, 1, doubts.failed | doubts.ambiguous & unrefinable, centred=True)
+    yield Candidate(
+        SBLLayer, 1, doubts.failed & ~iid | doubts.ambiguous & unrefinable, centred=True
+    )
     yield Candidate(HedgedSBLLayer, 1, doubts.misfit & ~iid & (not A.formable), "compressible")

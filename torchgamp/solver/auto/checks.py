@@ -1,12 +1,13 @@
 """Reasons to doubt a run. Each check gives (batch,) booleans."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, halves, least_noise, mean_abs2, probes, sum_abs2, tiny
+from torchgamp._utils.numerics import abs2, halves, sum_abs2, tiny
 from torchgamp._utils.tensors import on_host
 from torchgamp.layers import State
 from torchgamp.solver.auto.matrix import MatrixFacts
@@ -14,6 +15,7 @@ from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.similarity import are_dependent, twins
 from torchgamp.solver.outcome import Outcome, chosen_rows
 from torchgamp.solver.result import Status
+from torchgamp.solver.stopping import measured_variance
 
 # Nats over "y has nothing to do with A". A search finds flukes that gain a few, and the evidence
 # of a small problem is off by as many again.
@@ -22,6 +24,8 @@ LUCK = 15.0
 POOR_FIT = 0.1
 # Standard errors, or nats for a single entry, by which the zeros must differ from noise.
 SIGNIFICANT = 6.0
+# The share by which they may differ however many they are, since r_var is itself an estimate.
+NEGLIGIBLE = 0.25
 # Fewer active entries than this let EM fit a channel's noise to the few measurements that bind.
 FEW_ACTIVE = 2.5
 
@@ -47,8 +51,8 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
     """For a run of `model` on the `chosen` signals of those that `A` describes."""
     state, problem, whitens = outcome.state, model.problem, outcome.algorithm[0] != "gamp"
     failed, ambiguous, misfit, poor = doubts = Doubts.none(len(outcome.status))
-    failed |= (outcome.status != Status.CONVERGED) | could_be_luck(outcome.log_evidence, model)
-    poor |= on_host(state.x_var.sum(-1, keepdim=True) - POOR_FIT * sum_abs2(state.x)) > 0
+    failed |= outcome.status != Status.CONVERGED
+    poor |= on_host(measured_variance(state)[:, None] - POOR_FIT * sum_abs2(state.x)) > 0
     if model.prior.separable:
         misfit |= misses_a_scale(state, problem.operator.m)
         if problem.em.channel.pools and not model.channel.gaussian:
@@ -56,10 +60,12 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
         if whitens:
             ambiguous |= np.broadcast_to(A.coherent, chosen.shape)[chosen]
         if whitens and A.spectrum.basis is not None:
-            failed |= misses_y(state, model)
             ambiguous |= are_dependent(state.support, chosen_rows(A.whitened, chosen))
         elif not A.operator.orthonormal_rows:
             ambiguous[twins(state.support, chosen_rows(A.sketch, chosen))[0]] = True
+    # Luck needs a choice to act on, of the support or of the noise, and a run that claims a fit.
+    chooses = bool(problem.em.channel.pools) or on_host(state.support.amin(-1)) < 0.5
+    failed |= chooses & (ambiguous | ~poor) & could_be_luck(outcome.log_evidence, model)
     silent = on_host(problem.energy) < 2 * tiny(problem.energy)  # x is zero, whatever else
     return Doubts(*[doubt & ~silent for doubt in doubts])
 
@@ -73,20 +79,6 @@ def could_be_luck(log_evidence: Tensor, model: Model) -> np.ndarray:
     return ~(on_host(log_evidence - unrelated) > LUCK)
 
 
-def misses_y(state: State, model: Model) -> np.ndarray:
-    """Whether x leaves twice as much of y as its own estimate of Gaussian noise accounts for.
-
-    VAMP can drop a direction in which A is very strong, such as an intercept's.
-    """
-    problem, operator = model.problem, model.problem.operator
-    if not (model.channel.gaussian and problem.em.channel.is_free("noise_var")):
-        return np.zeros(len(state.x), dtype=bool)
-    left = mean_abs2(problem.y - operator.matvec(state.x))
-    doubt = mean_abs2(operator.matvec(state.x_var.sqrt() * probes(1, operator.n, left)))
-    allowed = 2 * state.params.channel["noise_var"] + 0.1 * doubt
-    return on_host(left - allowed - 100 * least_noise(left) * problem.energy) > 0
-
-
 def misses_a_scale(state: State, m: int) -> np.ndarray:
     """Whether the entries that were taken for zeros look like more than noise.
 
@@ -96,13 +88,19 @@ def misses_a_scale(state: State, m: int) -> np.ndarray:
     half, n = halves(state.r), state.r.shape[-1]
     squares = abs2(state.r).div_(state.r_var)
     of_zeros = torch.addcmul(squares, squares, state.support, value=-1)
-    sums = state.support.sum(-1), of_zeros.sum(-1), of_zeros.amax(-1), squares.mul_(of_zeros).sum(-1)
+    sums = (
+        state.support.sum(-1),
+        of_zeros.sum(-1),
+        of_zeros.amax(-1),
+        squares.mul_(of_zeros).sum(-1),
+    )
     active, second, largest, fourth = torch.stack(sums).numpy(force=True).astype(np.float64)
     count, second = np.maximum(n - active, 1e-9), np.maximum(second, 1e-9)
     kurtosis = fourth * count / second**2 / (1 + 1 / half) - 1
-    excess = np.maximum(1.8 * (second / count - 1), kurtosis)
+    excess = np.maximum((second / count - 1) * math.sqrt(3), kurtosis)  # in like standard errors
     # The noise that an entry has inflated bounds its own square.
     freedom = np.maximum(m - active, 1)
     surprise = -half * freedom * np.log1p(-np.minimum(largest / freedom, 0.999)) - np.log(n)
-    # However many entries there are, r_var itself is not known to better than a tenth.
-    return (excess > np.maximum(SIGNIFICANT / np.sqrt(half * count), 0.25)) | (surprise > SIGNIFICANT)
+    return (excess > np.maximum(SIGNIFICANT / np.sqrt(half * count), NEGLIGIBLE)) | (
+        surprise > SIGNIFICANT
+    )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, floored, probes
+from torchgamp._utils.tensors import on_host
 from torchgamp.layers import Problem
 from torchgamp.layers.linear import uniform_step
 from torchgamp.operators import Dense
@@ -15,12 +16,18 @@ from torchgamp.operators.spectrum import Spectrum, spectrum
 
 # The spread of AAᴴ's eigenvalues, over that for i.i.d. entries, at which GAMP starts to ring.
 SPREAD = 1.2
-# The ratio of squared column norms, beyond chance, at which one shared variance misleads.
-UNEVEN = 1.3
-ALIKE = 0.35  # a correlation between typical columns that matters, unless chance explains it
+# The share of that spread below which the rows may be orthogonal, where VAMP is exact and free.
+ORTHOGONAL = 0.5
+# Standard errors of a squared column norm, beyond which one shared variance misleads.
+UNEVEN = 10.0
+# A correlation between typical columns that matters, unless chance explains it.
+ALIKE = 0.35
+# The share of the rows below which a low rank lies in the columns, rather than in repeated rows.
+LOW_RANK = 0.8
 _SKETCH_ROWS = 32
+_PROBED_ROWS = 300  # over all probes, which finds the spread to a tenth
 _SAMPLED_ROWS = 512  # enough to judge the columns of a tall matrix by
-MAX_STORED, MAX_FORMED = 2**26, 2**23  # entries
+MAX_STORED, MAX_FORMED = 2**26, 2**23  # entries of a dense A, and of any other
 
 
 class MatrixFacts:
@@ -38,49 +45,68 @@ class MatrixFacts:
     @property
     def formable(self) -> bool:
         """Whether A fits in memory as a dense matrix in double precision, several times over."""
-        return self.operator.m * self.operator.n <= (MAX_STORED if self.operator.dense else MAX_FORMED)
+        return self.operator.m * self.operator.n <= (
+            MAX_STORED if self.operator.dense else MAX_FORMED
+        )
 
     @property
     def looks_random(self) -> np.ndarray:
         """Whether AAᴴ has about the spread of eigenvalues that independent entries give it."""
-        return self._spread < SPREAD
+        spread, has_empty_rows = self._spread
+        return (spread < SPREAD) & ~has_empty_rows
 
     @property
     def nearly_random(self) -> np.ndarray:
-        return self._spread < SPREAD**2
+        """The same, with room for uneven rows and columns."""
+        return self._spread[0] < SPREAD**2
 
     @functools.cached_property
     @torch.inference_mode()
-    def _spread(self) -> np.ndarray:
-        """E[λ²]/E[λ]² over its Marchenko-Pastur value; infinite for orthogonal or empty rows."""
+    def _spread(self) -> tuple[np.ndarray, np.ndarray]:
+        """E[λ²]/E[λ]² over its Marchenko-Pastur value; infinite for orthogonal rows; and
+        whether any row is empty.
+        """
         operator, like = self.operator, self.like
         m, n = operator.m, operator.n
         if operator.unstacked().row_gains(like) is not None:
-            return np.full(1, np.inf)
-        vectors = probes(math.ceil(300 / m), n, like)
-        images = operator.matvec(operator.for_each_map(vectors) if operator.batch_shape else vectors)
+            return np.full(1, np.inf), np.zeros(1, dtype=bool)
+        vectors = probes(math.ceil(_PROBED_ROWS / m), n, like).clone()
+        vectors[:, 0] *= 0.5**0.5  # so that no row of whole numbers sums to zero
+        images = operator.matvec(
+            operator.for_each_map(vectors) if operator.batch_shape else vectors
+        )
         back, there = (
             abs2(t).numpy(force=True).reshape(len(vectors), -1, t.shape[-1])
             for t in (operator.rmatvec(images), images)
         )
         mean_gain = self.problem.squared_norm.numpy(force=True)[:, 0] / m
         spread = back.sum((0, 2)) / (there.sum((0, 2)) * mean_gain + 1e-30)
-        random = (spread > 1 + 0.5 * m / n) & ((there == 0).all(0).mean(-1) < 0.02)
-        return np.where(random, spread / (1 + m / n), np.inf)
+        spread = np.where(spread > 1 + ORTHOGONAL * m / n, spread / (1 + m / n), np.inf)
+        return spread, (there == 0).all(0).any(-1)
+
+    @functools.cached_property
+    def even_columns(self) -> np.ndarray:
+        """Whether the norms of the columns that are not empty differ no more than Gaussian ones."""
+        gains, rows = self._column_gains
+        seen, slack = gains > 0, 1.3 + UNEVEN / rows**0.5
+        mean = gains.sum(-1) / seen.sum(-1).clip(1)
+        return (gains.max(-1) < slack * mean) & (
+            gains.min(-1, where=seen, initial=np.inf) * slack**2 > mean
+        )
+
+    @property
+    def has_empty_columns(self) -> np.ndarray:
+        return self._column_gains[0].min(-1) == 0
 
     @functools.cached_property
     @torch.inference_mode()
-    def even_columns(self) -> np.ndarray:
-        """Whether the column norms, where they are known, differ no more than Gaussian ones."""
+    def _column_gains(self) -> tuple[np.ndarray, int]:
+        """Ones where they are not known, and the number of rows that they come from."""
         operator = self.operator
         if operator.dense and operator.m >= 2 * _SAMPLED_ROWS:
             operator = Dense(operator.to_matrix(self.like)[..., :: operator.m // _SAMPLED_ROWS, :])
-        columns = operator.column_gains(self.like)
-        if columns is None:
-            return np.ones(1, dtype=bool)
-        gains, slack = columns.numpy(force=True), UNEVEN + 10 / operator.m**0.5
-        mean = gains.mean(-1)
-        return (gains.max(-1) < slack * mean) & (gains.min(-1) * slack**2 > mean)
+        gains = operator.column_gains(self.like)
+        return np.ones((1, 1)) if gains is None else gains.numpy(force=True), operator.m
 
     @functools.cached_property
     def spectrum(self) -> Spectrum:
@@ -107,15 +133,15 @@ class MatrixFacts:
         likeness = ((overlaps * (1 - units)).amax(-1) / floored(own)).sqrt().numpy(force=True)
 
         passed = gains / (gains + ridge)
-        rank = (counts * passed).sum(-1).square() / (counts * passed.square()).sum(-1)
-        rank = rank.numpy(force=True)
+        rank = on_host((counts * passed).sum(-1).square() / (counts * passed.square()).sum(-1))
         chance = np.sqrt(2 * math.log(n) * np.maximum(1 - rank / n, 0) / rank)
         alike = np.median(likeness, 0) > np.maximum(ALIKE, 1.2 * chance)
         if found.basis is None:
             return alike
-        # Rows can repeat, but a lower rank than both sides allow usually lies in the columns.
-        seen = (rows.column_gains(like) > 1e-6).sum(-1)
-        return alike | (counts.sum(-1) < torch.minimum(seen, 0.8 * found.measurements[:, 0])).numpy(force=True)
+        seen = (abs2(rows.to_matrix(like)).sum(-2) > 0.5).sum(-1)
+        return alike | (
+            counts.sum(-1) < torch.minimum(seen, LOW_RANK * found.measurements[:, 0])
+        ).numpy(force=True)
 
     @functools.cached_property
     @torch.inference_mode()

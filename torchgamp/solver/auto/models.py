@@ -24,6 +24,12 @@ class Model(NamedTuple):
     problem: Problem
     norms: Tensor | None = None  # (·, n) by which the columns of A were divided
 
+    @property
+    def refinable(self) -> bool:
+        """Whether each signal's posterior is a mixture of regressions, one for each support."""
+        independent = self.prior.separable and not self.problem.em.couples_signals()
+        return independent and self.prior.has_mixture
+
     def select(self, chosen: np.ndarray) -> "Model":
         """For the signals that the booleans `chosen` mark."""
         problem, params = chosen_rows((self.problem, self.params), chosen)
@@ -70,7 +76,9 @@ def _with_even_columns(problem: Problem) -> tuple[Problem, Tensor]:
     assert gains is not None
     norms = torch.where(gains > 0, gains * operator.n / problem.squared_norm, 1).sqrt()
     if operator.dense:
-        operator = Dense(operator.to_matrix(norms) / (norms[:, None] if operator.batch_shape else norms))
+        operator = Dense(
+            operator.to_matrix(norms) / (norms[:, None] if operator.batch_shape else norms)
+        )
     else:
         operator = operator @ Mask(1 / norms[0], operator.n)
     return problem._replace(operator=operator, cache=Cache()), norms

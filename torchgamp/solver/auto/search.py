@@ -1,13 +1,11 @@
 """Running the candidates: each takes the signals that earlier ones left in doubt."""
 
-import time
-
 import numpy as np
 import torch
 
 from torchgamp._utils.tensors import on_host
 from torchgamp.framing import Posed
-from torchgamp.layers import Guess, Layer, State
+from torchgamp.layers import Guess, Layer, Parameters, State, Variance
 from torchgamp.solver.auto import corrections
 from torchgamp.solver.auto.candidates import MANY_ACTIVE, Candidate, candidates
 from torchgamp.solver.auto.checks import Doubts, could_be_luck, doubts_about
@@ -26,17 +24,17 @@ DIFFUSE_SLACK = 5.0
 # Nats by which the sampler's evidence may fall short, plus one for each entry: it is a lower
 # bound, and pays for a wider prior.
 SAMPLER_SLACK = 20.0
-LOG = []
 
 
-def search(layer: Layer, posed: Posed, guess: Guess | None, limits: Limits, observe: Observer) -> Outcome:
+def search(
+    layer: Layer, posed: Posed, guess: Guess | None, limits: Limits, observe: Observer
+) -> Outcome:
     """The result with the most evidence for each signal, refined where it cannot be trusted."""
     model = Model(layer.prior, layer.channel, posed.params, posed.problem)
     if limits.tol and (exact := enumerated(model)) is not None:
         observe(np.arange(len(exact.status)), exact.state)
         return exact
     found = Search(layer, model, guess, limits._replace(patience=PATIENCE), observe)
-    LOG.clear()
     found.try_candidates()
     if limits.tol and found.doubts.any().any():
         doubted = found.refine()
@@ -50,12 +48,14 @@ class Search:
 
     best: Outcome
 
-    def __init__(self, layer: Layer, model: Model, guess: Guess | None, limits: Limits, observe: Observer) -> None:
+    def __init__(
+        self, layer: Layer, model: Model, guess: Guess | None, limits: Limits, observe: Observer
+    ) -> None:
         self.layer, self.model, self.guess = layer, model, guess
         self.limits, self.observe = limits, observe
         self.batch, self.facts = len(model.problem.y), MatrixFacts(model.problem)
         self.coupled = model.problem.em.couples_signals()
-        self.refinable = model.prior.separable and self.facts.formable and not self.coupled
+        self.refinable = model.refinable and self.facts.formable
         self.doubts = Doubts.none(self.batch)
         self.doubts.failed[:] = True
         self.scores = np.full(self.batch, np.nan)
@@ -79,30 +79,36 @@ class Search:
         doubted = doubts.failed | doubts.ambiguous | doubts.misfit
         if not self.refinable:
             return doubted
-        doubted |= doubts.poor & (operator.m < MANY_ROWS)
+        if operator.m < MANY_ROWS:
+            doubted |= doubts.poor
+        else:
+            doubted &= ~(doubts.poor & self.facts.looks_random & ~doubts.ambiguous)
         affordable = can_sample(operator, self._active())
-        for position in np.flatnonzero(doubts.ambiguous & ~doubts.poor & ((self._active() >= MANY_ACTIVE) | ~affordable)):
+        for position in np.flatnonzero(
+            doubts.ambiguous & ~doubts.poor & ((self._active() >= MANY_ACTIVE) | ~affordable)
+        ):
             chosen = np.arange(self.batch) == position
-            t=time.process_time()
             new, is_clear = polished(self.model.select(chosen), self.best.select(chosen))
             if new is not None:
-                LOG.append(("local", new, time.process_time()-t, is_clear))
                 self._keep(chosen, new, np.inf)
-                doubted[position] = affordable[position] and (doubts.misfit[position] or not is_clear)
-        t=time.process_time()
+                doubted[position] = affordable[position] and (
+                    doubts.misfit[position] or not is_clear
+                )
         for chosen, new in sampled(self.model, doubted & affordable, self.best.state, self.runs):
-            LOG.append(("sample", new, time.process_time()-t))
             slack = SAMPLER_SLACK + on_host(new.state.support.sum(-1))
             # On similar columns, message passing overrates its own evidence without limit.
-            slack[doubts.ambiguous[chosen] & ~could_be_luck(new.log_evidence, self.model.select(chosen))] = np.inf
+            slack[
+                doubts.ambiguous[chosen]
+                & ~could_be_luck(new.log_evidence, self.model.select(chosen))
+            ] = np.inf
             doubted[np.flatnonzero(chosen)[self._keep(chosen, new, slack)]] = False
         return doubted
 
     def _try(self, candidate: Candidate, chosen: np.ndarray) -> None:
-        t=time.process_time()
         given = model = self.model.select(chosen)
         if candidate.change is not None:
-            if (varied := given.varied(candidate.change, self.best.select(chosen).state)) is None:
+            best = self.best.select(chosen).state if self.runs else None
+            if (varied := given.varied(candidate.change, best)) is None:
                 return
             model = varied
         model = (model.varied("centred", None) or model) if candidate.centred else model
@@ -116,20 +122,25 @@ class Search:
             doubts = doubts_about(new, model, self.facts, chosen)
         if candidate.change == "diffuse":  # no refinement would sharpen such a posterior
             slack, hopeless = DIFFUSE_SLACK, doubts.poor & (new.status == Status.CONVERGED)
-            doubts = Doubts(*[doubt & ~hopeless for doubt in doubts]) if model.channel.binary else doubts
+            doubts = (
+                Doubts(*[doubt & ~hopeless for doubt in doubts]) if model.channel.binary else doubts
+            )
         new = new._replace(state=given.reported(new.state, model))
         self.runs.append((chosen, new.state))
         better = self._keep(chosen, new, slack, announce=candidate.change is not None)
         if candidate.change == "scales":  # the evidence has spoken, and found one scale enough
-            self.doubts.misfit[positions[~better & ~doubts.any()]] = False
+            self.doubts.misfit[positions[~(better | doubts.failed | doubts.misfit)]] = False
         for mine, values in zip(self.doubts, doubts, strict=True):
             mine[positions[better]] = values[better]
-        LOG.append(((new.algorithm[0],candidate.damping,*candidate[3:]), new, time.process_time()-t, [int(d[0]) for d in doubts]))
 
     def _run(self, candidate: Candidate, model: Model, chosen: np.ndarray) -> Outcome:
         layer, params, positions = self.layer, model.params, np.flatnonzero(chosen)
-        if candidate.by_entry or type(layer) is not candidate.layer or layer.prior is not model.prior:
-            variance = "entry" if candidate.by_entry else "uniform"
+        if (
+            candidate.by_entry
+            or type(layer) is not candidate.layer
+            or layer.prior is not model.prior
+        ):
+            variance: Variance = "entry" if candidate.by_entry else "uniform"
             layer = candidate.layer(model.prior, model.channel, variance=variance)
         if candidate.damping < 1 and "damping" not in params.layer:
             damping = model.problem.energy.new_full((1, 1), candidate.damping)
@@ -140,6 +151,12 @@ class Search:
                 self.observe(positions[running], state)
 
         guess = self._warm_start(layer, chosen) if candidate.change is None else None
+        if candidate.change == "scales":  # it adds to what was found, which may dwarf the rest
+            best = self.best.select(chosen).state
+            x, r_var = best.x.detach(), best.r_var.detach()
+            guess = Guess(
+                x, r_var, Parameters({}, {}, {}), torch.ones_like(r_var[:, :1], dtype=torch.bool)
+            )
         return run(layer, layer.prepare(model.problem), params, guess, self.limits, observe)
 
     def _warm_start(self, layer: Layer, chosen: np.ndarray) -> Guess | None:
@@ -151,8 +168,10 @@ class Search:
         fresh = torch.from_numpy(~before).to(self.guess.usable.device)[:, None]
         return chosen_rows(self.guess._replace(usable=self.guess.usable & fresh), chosen)
 
-    def _keep(self, chosen: np.ndarray, new: Outcome, slack: np.ndarray | float, announce: bool = True) -> np.ndarray:
-        """Take the signals of `new` whose evidence, plus `slack`, is the best yet, and say which."""
+    def _keep(
+        self, chosen: np.ndarray, new: Outcome, slack: np.ndarray | float, announce: bool = True
+    ) -> np.ndarray:
+        """Take the signals of `new` whose evidence plus `slack` is the best yet, and say which."""
         positions, scores = np.flatnonzero(chosen), on_host(new.log_evidence)
         new = new._replace(state=new.state._replace(params=new.state.params._replace(layer={})))
         better = ~(np.maximum(scores, -1e300) + slack <= self.scores[positions])
@@ -167,4 +186,6 @@ class Search:
         return better
 
     def _active(self) -> np.ndarray:
-        return on_host((self.best.state.support > 0.5).sum(-1))
+        return (
+            on_host((self.best.state.support > 0.5).sum(-1)) if self.runs else np.zeros(self.batch)
+        )

@@ -11,15 +11,12 @@ from scipy import special
 
 from torchgamp.solver.sampling.draws import Draws, PerChain, choose
 from torchgamp.solver.sampling.noise import Noise
-from torchgamp.solver.sampling.regression import LARGEST, Design, Regression, abs2
+from torchgamp.solver.sampling.regression import LARGEST, TIE, Design, Regression, abs2
 from torchgamp.solver.sampling.slabs import GivenSlab
 from torchgamp.solver.sampling.supports import GivenOdds
 
 MOVES = 12  # in a round; they cost about as much as redrawing the parameters
 _BIRTHS = 0.4  # the share of moves that mark no entry
-# Exponents are rounded by about this much, relatively. Closer ones count as equal, or rounding
-# would choose between columns that explain noiseless data equally well.
-TIE = 1e-11
 _CERTAIN = 1e6  # a squared signal-to-noise ratio
 
 
@@ -116,7 +113,9 @@ class Chains(PerChain):
         # Chib's identity, with the posterior probability of the state taken as the product of
         # each entry's probability given the others.
         shares = self._table(self.slab.log_share)[each[:, None], self.labels, self.entries]
-        of_active = np.where(used, shares + np.minimum(total - own + np.logaddexp(0, -logit_active), 1.5), 0)
+        of_active = np.where(
+            used, shares + np.minimum(total - own + np.logaddexp(0, -logit_active), 1.5), 0
+        )
         log_evidence = (
             self.noise.log_likelihood(fit)
             + self.odds.log_probability(active)
@@ -124,13 +123,13 @@ class Chains(PerChain):
             + of_active.sum(1)
             + (np.minimum(support, 0.5) * ~active).sum(1)
         )
-        fields = fit.spread(fit.mean), fit.spread(fit.variances()), support, doubt
+        fields = [fit.spread(fit.mean), fit.spread(fit.variances()), support, doubt]
         sound = np.isfinite(log_evidence + doubt.sum(1)) & (abs(fit.mean).max(1) < LARGEST)
-        if not sound.all():
-            fields, log_evidence = [np.where(sound[:, None], t, 0) for t in fields], np.where(sound, log_evidence, -1e300)
-        slots = (array.copy() for array in (self.entries, self.labels, fit.prior_mean, fit.prior_var))
+        mean, var, support, doubt = (np.where(sound[:, None], field, 0) for field in fields)
+        slots = self.entries.copy(), self.labels.copy(), fit.prior_mean.copy(), fit.prior_var.copy()
         given = Given(*slots, fit.y, fit.precision, self.slab.normalised)
-        return Sample(*fields, log_evidence, self.noise.estimates(), given)
+        log_evidence = np.where(sound, log_evidence, -1e300)
+        return Sample(mean, var, support, doubt, log_evidence, self.noise.estimates(), given)
 
     def _move(self, fit: Regression, draws: Draws) -> None:
         each, n, count, labels = self._each(), self.design.n, self.count, self.labels
@@ -200,7 +199,9 @@ class Chains(PerChain):
         self.labels, _ = choose(self._component_factors(sparsity, quality), uniform[..., 0])
         where = self._each()[:, None], self.labels, self.entries
         mean, var = self._table(self.slab.mean)[where], self._table(self.slab.var)[where]
-        normal = special.ndtri(uniform[..., 1:]) @ ([1, 0] if self.half < 1 else [0.5 + 0.5j, 0.5 - 0.5j])
+        normal = special.ndtri(uniform[..., 1:]) @ (
+            [1, 0] if self.half < 1 else [0.5 + 0.5j, 0.5 - 0.5j]
+        )
         spread = var / (1 + sparsity * var)
         return spread * (quality + mean / var) + np.sqrt(spread) * normal
 

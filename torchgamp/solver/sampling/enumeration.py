@@ -44,7 +44,8 @@ def _integrated(
     column = gram[:, :, None, 1:, 0]
     update = spread[..., None, None] * (column[..., None] * column[..., None, :].conj())
     rest = gram[:, :, None, 1:, 1:] - update, back[:, :, None, 1:] - column * centre[..., None]
-    results = _integrated(*[t.flatten(1, 2) for t in rest], log_share[1:], mean[1:], var[1:])
+    rest_gram, rest_back = (t.flatten(1, 2) for t in rest)
+    results = _integrated(rest_gram, rest_back, log_share[1:], mean[1:], var[1:])
     x, covariance, support, evidence = (t.unflatten(1, own.shape[1:]) for t in results)
 
     # Given the others, the first entry is centre − slope·x plus noise of variance `spread`.

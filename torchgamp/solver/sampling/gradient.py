@@ -46,7 +46,9 @@ def differentiable(average: Average, inputs: Inputs) -> tuple[Tensor, Tensor, Te
         residual = (y + change.y)[..., None] - columns.mT @ mean[..., None].to(A.dtype)
         x = mean + (covariance @ (weighted @ residual))[..., 0]
         values = (x, covariance.diagonal(0, 1, 2).real, used.double())
-        results.append([t.new_zeros(len(t), A.shape[1]).scatter_add(1, entries, t * used) for t in values])
+        results.append(
+            [t.new_zeros(len(t), A.shape[1]).scatter_add(1, entries, t * used) for t in values]
+        )
     x, var, active = (torch.cat(part) for part in zip(*results, strict=True))
     weights = torch.from_numpy(np.ravel(average.weights).copy()) * (active @ change.log_odds).exp()
     weights = weights / floored(weights.sum())

@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, halves
-from torchgamp.solver.sampling.chains import TIE
-from torchgamp.solver.sampling.regression import RANK_TOLERANCE
+from torchgamp.solver.sampling.regression import RANK_TOLERANCE, TIE
 
-_PASSES = 16
-_WORTH_A_MOVE = 1.0  # nats; a closer neighbour is averaged in instead
+_PASSES = 12
+_WORTH_A_MOVE = 0.2  # nats; a closer neighbour is averaged in instead
 _COMPETING = 0.1  # the squared correlation from which one move changes the worth of another
 
 
@@ -51,9 +50,9 @@ def local_posterior(
     `active` (k,) holds the entries to start from. None means that no peak is near.
     """
     gains, rows = abs2(A).sum(0), A[:, active].mH @ A
-    for _ in range(_PASSES):
+    for done in range(_PASSES):
         factors = _factors(A, y, gains, rows, active, log_odds, mean, var)
-        kept, new = _best_moves(factors, A)
+        kept, new = _best_moves(factors, A, _WORTH_A_MOVE * 1.3**done)  # which ends any cycle
         if kept.all() and not len(new):
             return _averaged(factors, active)
         active, rows = torch.cat([active[kept], new]), torch.cat([rows[kept], A[:, new].mH @ A])
@@ -61,7 +60,14 @@ def local_posterior(
 
 
 def _factors(
-    A: Tensor, y: Tensor, gains: Tensor, rows: Tensor, active: Tensor, log_odds: Tensor, mean: Tensor, var: Tensor
+    A: Tensor,
+    y: Tensor,
+    gains: Tensor,
+    rows: Tensor,
+    active: Tensor,
+    log_odds: Tensor,
+    mean: Tensor,
+    var: Tensor,
 ) -> Factors:
     half, columns, own_mean, own_var = halves(y), A[:, active], mean[active], var[active]
     ridge = 1 / own_var + RANK_TOLERANCE * gains[active]
@@ -73,10 +79,12 @@ def _factors(
         offset = offset + covariance @ (columns.mH @ residual - offset / own_var)
     x = own_mean + offset
     residual, weights = y - columns @ x, covariance @ rows
-    sparsity = (gains - torch.linalg.vecdot(rows, weights, dim=0).real).maximum(RANK_TOLERANCE * gains)
+    sparsity = (gains - torch.linalg.vecdot(rows, weights, dim=0).real).maximum(
+        RANK_TOLERANCE * gains
+    )
     quality, spread = A.mH @ residual, covariance.diagonal().real
 
-    def added(sparsity: Tensor, quality: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def added(sparsity: Tensor, quality: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
         precision = sparsity + 1 / var
         value = (quality + mean / var) / precision
         exponent = abs2(value) * precision - abs2(mean) / var
@@ -88,17 +96,24 @@ def _factors(
     loss, widening = abs2(x) / spread - abs2(own_mean) / own_var, (own_var / spread).log()
     deaths = half * (widening - loss) - log_odds[active]
     scaled = weights.conj() / spread[:, None]
-    gain, narrowing, swapped = added(sparsity + (scaled * weights).real, quality + scaled * x[:, None])
+    gain, narrowing, swapped = added(
+        sparsity + (scaled * weights).real, quality + scaled * x[:, None]
+    )
     # Rounding must not choose between columns that explain noiseless data equally well.
     change = (gain - loss[:, None]) / (1 + TIE * loss.clamp_min(0)[:, None])
     swaps = half * (change - narrowing + widening[:, None]) + barred - log_odds[active, None]
 
-    cost = abs2(residual).sum() + (abs2(offset) / own_var + (abs2(factor.diagonal()) * own_var).log()).sum()
+    cost = (
+        abs2(residual).sum()
+        + (abs2(offset) / own_var + (abs2(factor.diagonal()) * own_var).log()).sum()
+    )
     log_prior = log_odds[active].sum() - torch.nn.functional.softplus(log_odds).sum()
-    return Factors(x, covariance, weights, births, deaths, swaps, born, swapped, log_prior - half * cost)
+    return Factors(
+        x, covariance, weights, births, deaths, swaps, born, swapped, log_prior - half * cost
+    )
 
 
-def _best_moves(factors: Factors, A: Tensor) -> tuple[Tensor, Tensor]:
+def _best_moves(factors: Factors, A: Tensor, least: float) -> tuple[Tensor, Tensor]:
     """Which active entries to keep, and which to add. Moves that compete wait their turn."""
     k = len(factors.deaths)
     swaps, targets = factors.swaps.max(1)
@@ -109,7 +124,7 @@ def _best_moves(factors: Factors, A: Tensor) -> tuple[Tensor, Tensor]:
     spread = factors.covariance.diagonal().real
     emptied: list[int] = []
     added: list[int] = []
-    for move in np.argsort(-gains)[: np.count_nonzero(gains > _WORTH_A_MOVE)]:
+    for move in np.argsort(-gains)[: np.count_nonzero(gains > least)]:
         slot, entry = int(slots[move]), int(entries[move])
         if slot >= 0 and emptied:
             overlaps = abs2(factors.covariance[slot, emptied]) / (spread[slot] * spread[emptied])
@@ -131,7 +146,9 @@ def _averaged(factors: Factors, active: Tensor) -> Local:
     spread = covariance.diagonal().real
     # A death and a birth that have nothing to do with each other are counted on their own.
     apart = factors.deaths[:, None] + factors.births
-    swaps = factors.swaps + torch.log1p(-(apart - factors.swaps).nan_to_num(0).exp().clamp_max(1 - 1e-9))
+    swaps = factors.swaps + torch.log1p(
+        -(apart - factors.swaps).nan_to_num(0).exp().clamp_max(1 - 1e-9)
+    )
     options = torch.cat([torch.zeros_like(spread)[:, None], factors.deaths[:, None], swaps], 1)
     chances = options.softmax(1)
     stays, moves, births = chances[:, 0], chances[:, 2:], factors.births.sigmoid()
@@ -145,8 +162,16 @@ def _averaged(factors: Factors, active: Tensor) -> Local:
     second = births * (born_var + abs2(born)) + (moves * (swapped_var + abs2(swapped))).sum(0)
     doubt = (second - abs2(arrived)).clamp_min(0)
     shared = abs2(weights) @ (births * (born_var + (1 - births) * abs2(born)))
-    doubt = doubt.index_add(0, active, stays * (1 - stays) * abs2(x) + shared)
+    dies = chances[:, 1]
+    shared = shared + abs2(covariance / spread) @ (dies * (1 - dies) * abs2(x))
+    doubt = doubt.index_add(
+        0, active, (stays * (1 - stays) - dies * (1 - dies)) * abs2(x) + shared
+    ).clamp_min(0)
     var = doubt.index_add(0, active, stays * spread)
     support = (births + moves.sum(0)).index_add(0, active, stays).clamp_max(1)
-    log_evidence = factors.log_joint + options.logsumexp(1).sum() + torch.nn.functional.softplus(factors.births).sum()
+    log_evidence = (
+        factors.log_joint
+        + options.logsumexp(1).sum()
+        + torch.nn.functional.softplus(factors.births).sum()
+    )
     return Local(mean, var, support, var - doubt, log_evidence)

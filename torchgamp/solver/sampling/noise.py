@@ -53,7 +53,9 @@ class GaussianNoise(Noise):
     ) -> None:
         self.y, self.weights, self.least, self.given = y, weights, least, given
         self.count = self.freedom = np.broadcast_to(weights > 0, y.shape).sum(1, keepdims=True)
-        self.most = np.maximum(2 * (weights * abs2(y)).sum(1, keepdims=True) / self.count, 2 * least)
+        self.most = np.maximum(
+            2 * (weights * abs2(y)).sum(1, keepdims=True) / self.count, 2 * least
+        )
         self._set(var)
 
     def resample(self, fit: Regression, draws: Draws) -> None:
@@ -127,7 +129,9 @@ class Sites(Noise):
             self._redraw(name, o, v, draws)
         if self.em.pools:
             update = functools.partial(self.channel.update, em=self.em)
-            vars(self.params).update({k: t.numpy() for k, t in self._call(update, o, v, vars(self.params)).items()})
+            vars(self.params).update(
+                {k: t.numpy() for k, t in self._call(update, o, v, vars(self.params)).items()}
+            )
         tensors = {name: torch.from_numpy(value) for name, value in vars(self.params).items()}
         if (mixture := self.channel.as_mixture(tensors)) is None:
             self._match(o, v, _DAMPING)
@@ -136,7 +140,7 @@ class Sites(Noise):
             self._classify(o, v, shares, variances / self.unit**2, fit, draws)
 
     def log_likelihood(self, fit: Regression) -> np.ndarray:
-        """The expected log-likelihood less the posterior's divergence, which needs no fixed point."""
+        """The expected log-likelihood less the divergence, which needs no fixed point."""
         z_var = np.maximum(fit.fitted_variance(), 0)
         v = z_var + self._least_width()
         each = self._call(self.channel.log_normaliser, fit.fitted(), v, vars(self.params)).numpy()
@@ -148,7 +152,10 @@ class Sites(Noise):
     def _cavity(self, fit: Regression) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of each z, given the other measurements."""
         z, z_var = fit.fitted(), fit.fitted_variance()
-        v = np.maximum(z_var / np.maximum(1 - self.precision * z_var, 1e-9), 0) + self._least_width()
+        v = (
+            np.maximum(z_var / np.maximum(1 - self.precision * z_var, 1e-9), 0)
+            + self._least_width()
+        )
         return z - v * self.precision * (self.y - z), v
 
     def _least_width(self) -> np.ndarray:
@@ -170,12 +177,20 @@ class Sites(Noise):
         self.y = np.where(sound, weighted / precision, 0)
 
     def _classify(
-        self, o: np.ndarray, v: np.ndarray, shares: np.ndarray, variances: np.ndarray, fit: Regression, draws: Draws
+        self,
+        o: np.ndarray,
+        v: np.ndarray,
+        shares: np.ndarray,
+        variances: np.ndarray,
+        fit: Regression,
+        draws: Draws,
     ) -> None:
         """Draw the component that each measurement's noise came from, which needs no matching."""
         self.y = self.observed / self.unit
         variances = np.maximum(variances, (fit.rounding() + 1e-14) / o.shape[1]) + np.zeros_like(v)
-        fits = np.log(shares) - self.half * (abs2(self.y - o) / (v + variances) + np.log(v + variances))
+        fits = np.log(shares) - self.half * (
+            abs2(self.y - o) / (v + variances) + np.log(v + variances)
+        )
         chosen, _ = choose(np.moveaxis(fits, 0, -1), draws.uniform(o.shape[1]))
         self.precision = 1 / np.take_along_axis(variances, chosen[None], 0)[0]
 
@@ -187,14 +202,14 @@ class Sites(Noise):
         params = {k: np.concatenate([p] * count) for k, p in vars(self.params).items()}
         params[name] = values.reshape(-1, 1)
         many = self.take(np.tile(each, count))
-        fits = many._call(self.channel.log_normaliser, *np.tile([o, v], (count, 1)), params)
+        o, v = np.tile(o, (count, 1)), np.tile(v, (count, 1))
+        fits = many._call(self.channel.log_normaliser, o, v, params)
         low, high = getattr(self.low, name), getattr(self.high, name)
         fits = np.nan_to_num(fits.numpy().sum(1).reshape(count, -1), nan=-1e300, neginf=-1e300)
         fits[((values < 0.999 * low) | (values > 1.001 * high))[..., 0]] = -np.inf
         setattr(self.params, name, values[choose(fits.T, choice)[0], each])
 
     def _call(self, function: Callable, o: np.ndarray, v: np.ndarray, params: dict) -> Any:
-        arguments = (self.observed, o * self.unit, v.real * self.unit**2)
+        arguments = (self.observed, o * self.unit, v * self.unit**2)
         tensors = {name: torch.from_numpy(value) for name, value in params.items()}
         return function(*map(torch.from_numpy, arguments), tensors)
-

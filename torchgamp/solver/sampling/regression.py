@@ -8,6 +8,9 @@ import numpy as np
 # Added to the Gram matrix's diagonal, relatively: a column closer than this to the span of the
 # others is only rounding away from it.
 RANK_TOLERANCE = 1e-12
+# Exponents are rounded by about this much, relatively. Closer ones count as equal, or rounding
+# would choose between columns that explain noiseless data equally well.
+TIE = 1e-11
 LARGEST = 1e4  # for a unit y; a value beyond it means that rounding has taken over
 
 
@@ -139,7 +142,9 @@ class Regression:
     ) -> None:
         """Take out one slot's entry in each of `chains`, given their rows of `without`."""
         column = self.covariance[chains, :, slot]
-        direction = column / np.maximum(self.covariance[chains, slot, slot].real[:, None], self.least_var[chains])
+        direction = column / np.maximum(
+            self.covariance[chains, slot, slot].real[:, None], self.least_var[chains]
+        )
         self.covariance[chains] -= direction[:, :, None] * column.conj()[:, None]
         self.mean[chains] -= direction * self.mean[chains, slot, None]
         self.sparsity[chains], self.quality[chains] = sparsity, quality

@@ -61,11 +61,13 @@ def run(chains: Chains, draws: Draws, gains: np.ndarray) -> Iterator[tuple[int, 
             spent = 1.5 * total * _work(chains, own) / BUDGET  # once the next rounds are done
             swept = rounds * MOVES >= 2 * weights @ chains.count[own]
             settled = agreed and total > 8 and (solved or determined or spent > 0.5)
+            lagging = weights < LAGGING * weights.max()
+            if lagging.mean() > 0.5:  # a few chains have just found something, and the rest follow
+                settled, spent = False, spent / 2
             if spent > 4 or (swept and (settled or spent > 1)):
                 yield signal, average
                 continue
             others = weights.cumsum()[:-1].searchsorted(uniform)
-            lagging = weights < LAGGING * weights.max()
             kept.append(own.start + np.where(lagging, others, np.arange(CHAINS)))
             remaining.append(signal)
         running, draws.signals = remaining, len(remaining)
@@ -79,7 +81,9 @@ def _work(chains: Chains, own: slice) -> float:
     return work + (chains.noise.by_measurement and 20_000 + 200 * m + m * n * k / 200)
 
 
-def _averaged(samples: list[Sample], gains: np.ndarray, total: int) -> tuple[Average, np.ndarray, bool]:
+def _averaged(
+    samples: list[Sample], gains: np.ndarray, total: int
+) -> tuple[Average, np.ndarray, bool]:
     """The average of one signal's samples, each chain's weight, and whether the chains agree."""
     mean, var, support, doubt, scores = map(np.stack, list(zip(*samples, strict=True))[:5])
     levels = np.median(scores, 0)
@@ -97,11 +101,15 @@ def _averaged(samples: list[Sample], gains: np.ndarray, total: int) -> tuple[Ave
     between = weights @ abs2(by_chain - centre) @ gains
     centre = np.tensordot(each, mean, 2)
     # The few rare entries that were drawn hold the variance of all; the others get some of theirs.
-    var = np.maximum(np.tensordot(each, var + abs2(mean - centre), 2), 0.25 * weights @ np.median(doubt, 0))
+    var = np.maximum(
+        np.tensordot(each, var + abs2(mean - centre), 2), 0.25 * weights @ np.median(doubt, 0)
+    )
     estimates = {
         name: weights @ np.median([s.estimates[name][:, 0] for s in samples], 0)
         for name in samples[0].estimates
     }
     log_evidence = weights @ np.where(weights > 0, levels, 0)
-    average = Average(centre, var, weights @ support.mean(0), log_evidence, estimates, total, samples, each)
+    average = Average(
+        centre, var, weights @ support.mean(0), log_evidence, estimates, total, samples, each
+    )
     return average, weights, between < AGREEMENT * (var @ gains)

@@ -31,7 +31,9 @@ _FITTED_WEIGHTS = 4.0  # nats against them, besides half of what they gain
 class Sampler:
     """For signals that share A. `params` holds the given values, and EM's for the others."""
 
-    def __init__(self, prior: Prior, channel: Channel, problem: Problem, params: Parameters) -> None:
+    def __init__(
+        self, prior: Prior, channel: Channel, problem: Problem, params: Parameters
+    ) -> None:
         self.prior, self.channel, self.em, self.like = prior, channel, problem.em, problem.energy
         self.batch, self.m, self.n = len(problem.y), problem.operator.m, problem.operator.n
         self.y, self.params = map_tensors(_double, (problem.y, params))
@@ -46,22 +48,33 @@ class Sampler:
         self.design = Design(self.A.numpy(force=True))
 
         mixture = prior.as_mixture(self.params.prior, self.em.prior, self.y.is_complex())
-        assert mixture is not None
         self.mixture, (share, mean, var) = mixture, mixture.components
-        tables = floored(share).log().expand(len(var), -1, -1), mean / self.sizes, var / self.sizes**2
+        tables = (
+            floored(share).log().expand(len(var), -1, -1),
+            mean / self.sizes,
+            var / self.sizes**2,
+        )
         self.components = [table.transpose(0, 1) for table in tables]
         self.log_odds = log_odds(mixture.activity).clamp_max(700).expand(self.batch, self.n)
 
-    def run(self, starts: list[list[tuple[Tensor, Tensor]]], most: int) -> tuple[State, Tensor, np.ndarray]:
+    def run(
+        self, starts: list[list[tuple[Tensor, Tensor]]], most: int
+    ) -> tuple[State, Tensor, np.ndarray]:
         """The posterior, the log-evidence (batch, 1) and the rounds (batch,).
 
         Each signal's `starts` are pairs of x and support, best first. At most `most` are active.
         """
         # On products this small, NumPy's threads only compete with those of torch.
-        with torch.no_grad(), np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
+        with (
+            torch.no_grad(),
+            np.errstate(all="ignore"),
+            _thread_pools().limit(limits=1, user_api="blas"),
+        ):
             values = np.concatenate([self._values(i, each, most) for i, each in enumerate(starts)])
             parts, draws = (self._slab(), self._odds(), self._noise(values)), Draws(self.batch)
-            chains = Chains(self.design, *parts, rounded(values), most, self.prior.non_negative, draws)
+            chains = Chains(
+                self.design, *parts, rounded(values), most, self.prior.non_negative, draws
+            )
             found = dict(run(chains, draws, self.norms.numpy(force=True) ** -2.0))
         averages = [found[signal] for signal in range(self.batch)]
 
@@ -73,10 +86,15 @@ class Sampler:
         if self.channel.gaussian:
             estimates = {name: value * self.unit**2 for name, value in estimates.items()}
             rows = self._measured().sum(1, keepdims=True)
-            log_evidence = log_evidence - 2 * halves(self.y) * torch.from_numpy(rows) * self.unit.log()
+            log_evidence = (
+                log_evidence - 2 * halves(self.y) * torch.from_numpy(rows) * self.unit.log()
+            )
         moments = [self._moments(signal, average) for signal, average in enumerate(averages)]
-        state = self._state(*map(torch.stack, zip(*moments, strict=True)), estimates)
-        state, log_evidence = map_tensors(lambda t: match_precision(t, self.like), (state, log_evidence))
+        mean, var, support = map(torch.stack, zip(*moments, strict=True))
+        state = self._state(mean, var, support, estimates)
+        state, log_evidence = map_tensors(
+            lambda t: match_precision(t, self.like), (state, log_evidence)
+        )
         return state, log_evidence, np.array([average.rounds for average in averages])
 
     def _state(self, mean: Tensor, var: Tensor, support: Tensor, estimates: dict) -> State:
@@ -97,22 +115,40 @@ class Sampler:
         if "noise_var" in self.params.channel and not self.em.channel.is_free("noise_var"):
             noise = floored(self.params.channel["noise_var"]) / self.unit**2
         y = self.y / self.unit if self.channel.additive else nothing[:, :, 0]
-        each = (y, -noise.log(), self.log_odds.clamp_min(-700), *prior)
+        odds = self.log_odds.clamp_min(-700)
+        if self.mixture.free_density:  # of which only the given weights are not EM's work
+            weights = (
+                self.params.prior["weights"]
+                if "weights" not in self.em.prior
+                else noise.detach()[:, :1]
+            )
+            odds = floored(weights).log().expand(-1, self.n)
+        y, log_precision, odds, mean, log_var = (
+            t[signal % len(t)] for t in (y, -noise.log(), odds, *prior)
+        )
         log_sizes = self.norms.log() if self.mixture.shapes else nothing[0, 0]
-        inputs = Inputs(self.A, *[t[signal % len(t)] for t in each], log_sizes)
+        inputs = Inputs(self.A, y, log_precision, odds, mean, log_var, log_sizes)
         if any(t.requires_grad for t in leaves(inputs)):
             return differentiable(average, inputs)
         return tuple(map(torch.from_numpy, average[:3]))
 
     def _values(self, signal: int, starts: list[tuple[Tensor, Tensor]], most: int) -> np.ndarray:
-        estimates = [(_double(x * (p > 0.5)) / self.sizes[signal]).numpy(force=True) for x, p in starts]
-        y = (self.y[signal] / self.unit[signal]).numpy(force=True) if self.channel.gaussian else None
+        estimates = [
+            (_double(x * (p > 0.5)) / self.sizes[signal]).numpy(force=True) for x, p in starts
+        ]
+        y = (
+            (self.y[signal] / self.unit[signal]).numpy(force=True)
+            if self.channel.gaussian
+            else None
+        )
         allowed = self.log_odds[signal].isfinite().numpy() | ("weights" in self.em.prior)
         return start_values(self.design, estimates, y, most) * allowed
 
     def _slab(self) -> GivenSlab:
         if self.mixture.shapes:
-            return InferredSlab(self.mixture.shapes, self.norms.numpy(force=True), self.batch * CHAINS)
+            return InferredSlab(
+                self.mixture.shapes, self.norms.numpy(force=True), self.batch * CHAINS
+            )
         return GivenSlab(*map(self._per_chain, self.components))
 
     def _odds(self) -> GivenOdds:
@@ -127,7 +163,9 @@ class Sampler:
         shares = weights / weights.sum(1, keepdims=True)
         fitted = (weights * np.log(shares * self.n + 1e-300)).sum(1)
         profiles = np.stack([shares + 0.1 / self.n, np.ones_like(shares)], 1)
-        return InferredOdds(profiles, np.stack([-np.round(0.5 * fitted) - _FITTED_WEIGHTS, 0 * fitted], 1))
+        return InferredOdds(
+            profiles, np.stack([-np.round(0.5 * fitted) - _FITTED_WEIGHTS, 0 * fitted], 1)
+        )
 
     def _noise(self, values: np.ndarray) -> Noise:
         if not self.channel.gaussian:
@@ -137,12 +175,16 @@ class Sampler:
         least = np.full((len(y), 1), least_noise(self.like) / self.m)
         given = not self.em.channel.is_free("noise_var")
         if given:
-            var = np.maximum(self._per_chain(self.params.channel["noise_var"] / self.unit**2), least)
+            var = np.maximum(
+                self._per_chain(self.params.channel["noise_var"] / self.unit**2), least
+            )
             least = np.exp(np.log(var).mean(1, keepdims=True))
             weights = weights * least / var
         freedom = np.maximum(self.m - np.count_nonzero(values, axis=1, keepdims=True), 1)
         left = (abs(y - values @ self.design.columns) ** 2).sum(1, keepdims=True) / freedom
-        return GaussianNoise(y, weights, rounded(np.clip(left, 1e-6 / self.m, 0.3 / self.m)), least, given)
+        return GaussianNoise(
+            y, weights, rounded(np.clip(left, 1e-6 / self.m, 0.3 / self.m)), least, given
+        )
 
     def _measured(self) -> np.ndarray:
         """(batch, m): not the empty rows, nor those that repeat another along with its noise."""
@@ -168,8 +210,10 @@ class Sampler:
         o = rounded(values) @ self.design.columns
         v = np.where(empty, 1, 0.02) / self.m + np.zeros(o.shape)
         em = self.em.channel.without(*ranges, *self.em.channel.shapes)
-        arrays = *[Arrays(**each) for each in (params, low, high)], em
-        return Sites(self.channel, self._per_chain(self.y), self._per_chain(self.unit), *arrays, o, v)
+        observed, unit = self._per_chain(self.y), self._per_chain(self.unit)
+        return Sites(
+            self.channel, observed, unit, Arrays(**params), Arrays(**low), Arrays(**high), em, o, v
+        )
 
     def _per_chain(self, values: Tensor) -> np.ndarray:
         return values.expand(self.batch, *values.shape[1:]).numpy(force=True).repeat(CHAINS, 0)

@@ -57,7 +57,9 @@ class InferredSlab(GivenSlab):
     def __init__(self, shapes: tuple[float, ...], norms: np.ndarray, chains: int) -> None:
         self.shapes, self.components = shapes, len(_CONCENTRATIONS)
         # The size of an entry, if one scale suits the given columns or the normalised ones.
-        self.sizes = np.broadcast_to(np.stack([norms, np.ones_like(norms)]), (chains, 2, len(norms)))
+        self.sizes = np.broadcast_to(
+            np.stack([norms, np.ones_like(norms)]), (chains, 2, len(norms))
+        )
         self.occam = np.zeros(chains)
 
     def resample(
@@ -71,12 +73,12 @@ class InferredSlab(GivenSlab):
         half, each = 1.0 if values.dtype.kind == "c" else 0.5, np.arange(len(values))
         means, variances, log_prior, coefficients, tight = _hyperprior(self.shapes)
         counts, used = members.sum(-1), members.sum(1)[:, None]
-        # The unit makes a component's energy the share of y that all active entries would explain.
+        # In this unit, a component's energy is the share of y that all active entries explain.
         sizes = np.take_along_axis(self.sizes, entries[:, None], -1)
         total = (used * sizes**2).sum(-1, keepdims=True)
         unit = np.exp2(np.round(np.log2(np.where(total > 0, total, 1))) / 2)
         sizes = sizes / unit
-        # An entry within two deviations of the noise cannot be told from a zero, and is not worth a slot.
+        # An entry within two deviations of the noise cannot be told from a zero.
         least = np.minimum(4 * noise * np.maximum(used.sum(-1), 1), 3 * _TYPICAL_SHARE)
         log_prior = log_prior - np.log1p(least / (means**2 + variances))
         log_prior -= log_sum(log_prior)[:, None]
@@ -87,7 +89,7 @@ class InferredSlab(GivenSlab):
         # Any one or two values would look like a tight cluster.
         fits -= 30.0 * ((counts < 3)[:, None, :, None] & tight)
         by_units = log_sum(fits).sum(-1) - 2 * half * (np.log(sizes) * used).sum(-1)
-        self.normalised = normalised = (by_units[:, 1] - by_units[:, 0] > RESCALING_COST).astype(int)
+        self.normalised = normalised = 1 * (by_units[:, 1] - by_units[:, 0] > RESCALING_COST)
         fits = fits[each, normalised]
         sizes = (self.sizes[each, normalised] / unit[each, normalised])[:, None]
         chosen, totals = choose(fits, draws.uniform(self.components))
@@ -115,9 +117,19 @@ def _hyperprior(shapes: tuple[float, ...]) -> tuple[np.ndarray, ...]:
     # Entries usually explain a fair share of y. Far smaller ones occur beside an intercept, and
     # far larger ones where similar columns cancel.
     by_scale = (0.03 + energy / (energy + _TYPICAL_SHARE)) / (1 + energy / 2) ** 1.5
-    by_shape = np.where(shape == 0, _CENTRED, (1 - _CENTRED) / max(1, np.count_nonzero(shapes)))
-    coefficients = [-np.log(variances) - means**2 / variances, 2 * means / variances, -1 / variances]
-    return means, variances, np.log(by_scale * by_shape), np.stack(coefficients), abs(shape) > min(map(abs, shapes))
+    by_shape = np.where(shape == 0, _CENTRED, (1 - _CENTRED) / max(1, sum(map(bool, shapes))))
+    coefficients = [
+        -np.log(variances) - means**2 / variances,
+        2 * means / variances,
+        -1 / variances,
+    ]
+    return (
+        means,
+        variances,
+        np.log(by_scale * by_shape),
+        np.stack(coefficients),
+        abs(shape) > min(map(abs, shapes)),
+    )
 
 
 def _log_beta(counts: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ def _independent(design: Design, x: np.ndarray) -> np.ndarray:
     """The same Ax from columns that do not depend on each other."""
     active = np.flatnonzero(x)
     columns = design.columns[active].T
-    kept = abs(np.linalg.qr(columns, mode="r").diagonal()) > 1e-5
+    kept = abs(np.diagonal(np.linalg.qr(columns, mode="r"))) > 1e-5
     if kept.all():
         return x
     values = np.zeros_like(x)

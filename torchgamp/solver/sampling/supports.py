@@ -1,6 +1,5 @@
 """The sampler's prior on supports: independent entries, whose odds are given or inferred."""
 
-
 import numpy as np
 
 from torchgamp.solver.sampling.draws import CHAINS, Draws, PerChain, choose, log_sum

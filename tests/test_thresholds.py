@@ -1,0 +1,129 @@
+"""Each threshold of `auto` earns its place: a problem goes right with it and wrong without."""
+
+import importlib
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import torchgamp as tg
+from experiments.hard_cases import CASES
+from experiments.suite_problems import PRIORS, draw
+from tests.helpers import problem
+from torchgamp.layers import State
+from torchgamp.solver.auto import checks
+
+pytestmark = pytest.mark.filterwarnings("ignore::torchgamp.ConvergenceWarning")
+
+
+def from_suite(index):
+    about, y, A, x, channel = draw(1, index)
+    return tg.solve(y, A, PRIORS[about.prior](), channel), x
+
+
+def hard(name):
+    def solved(seed):
+        p = CASES[name].draw(seed)
+        return tg.solve(p.y, p.A), p.x
+
+    return solved
+
+
+def noisy(seed):
+    p = problem(1, 150, 300, snr_db=5, seed=seed)
+    return tg.solve(p.y[0], p.A), p.x[0]
+
+
+def wide_labels(seed):
+    """Many features that share a factor, which decides the label."""
+    rng = np.random.default_rng(seed)
+    factor, loadings = rng.normal(size=(60, 1)), rng.normal(size=1000) * (rng.random(1000) < 0.2)
+    A = factor * loadings + rng.normal(size=(60, 1000))
+    return tg.solve(factor[:, 0] > 0, A / A.std(0), channel=tg.Logistic()), loadings
+
+
+def too_certain_weights(seed):
+    weights, generator = tg.problems.paper_weights(600), tg.problems.generator_for(seed)
+    x, A = (
+        tg.problems.exactly_sparse_signal(weights, 220, generator),
+        problem(1, 300, 600, seed=seed).A,
+    )
+    return tg.solve(A @ x, A, tg.BernoulliGauss(weights=weights)), x
+
+
+def solved(result, x):
+    return tg.nmse_db(result.x, x) < -20
+
+
+def honest(result, x):
+    return tg.nmse_db(result.x, x) < max(result.expected_nmse_db + 8, -60)
+
+
+def claimed(result, x):
+    return max(tg.nmse_db(result.x, x), result.expected_nmse_db) < -20
+
+
+def calibrated(result, x):
+    return result.support.sum() < 2 * np.count_nonzero(x) + 5
+
+
+def spread_out(result, x):
+    return result.support.sum() > 20
+
+
+def by(algorithm):
+    return lambda result, x: result.algorithm == algorithm
+
+
+def within(iterations):
+    return lambda result, x: result.iterations < iterations
+
+
+# The module, the threshold, a value that switches it off, the problem, its seed, and what holds.
+THRESHOLDS = [
+    ("solver.sampling.run", "RARE", 0, from_suite, 513, claimed),
+    ("solver.auto.search", "SAMPLER_SLACK", 0, from_suite, 2258, honest),
+    ("priors.variants", "CEILING", 1.0, too_certain_weights, 12, solved),
+    ("solver.auto.candidates", "DENSE", 1, from_suite, 827, calibrated),
+    ("solver.auto.checks", "FEW_ACTIVE", 0, from_suite, 1337, honest),
+    ("solver.auto.checks", "LUCK", -math.inf, from_suite, 1079, honest),
+    ("solver.auto.checks", "POOR_FIT", math.inf, from_suite, 184, solved),
+    ("solver.auto.checks", "SIGNIFICANT", math.inf, from_suite, 439, honest),
+    ("solver.auto.corrections", "SETTLED_MEAN", 0, from_suite, 246, honest),
+    ("solver.auto.matrix", "ALIKE", 1, from_suite, 192, solved),
+    ("solver.auto.matrix", "LOW_RANK", 0, from_suite, 2164, solved),
+    ("solver.auto.matrix", "ORTHOGONAL", -1, hard("DCT rows"), 0, by("vamp")),
+    ("solver.auto.matrix", "SPREAD", math.inf, hard("condition number 100"), 0, within(45)),
+    ("solver.auto.matrix", "UNEVEN", math.inf, from_suite, 1088, within(60)),
+    ("solver.auto.refinement", "CLEAR", math.inf, from_suite, 2382, solved),
+    ("solver.auto.search", "DIFFUSE_SLACK", 0, wide_labels, 26, spread_out),
+    ("solver.auto.search", "FEW_ROWS", 0, from_suite, 186, within(150)),
+    ("solver.auto.search", "MANY_ACTIVE", math.inf, hard("AR(1) columns, 0.9"), 0, by("vamp")),
+    ("solver.auto.search", "MANY_ROWS", math.inf, noisy, 0, by("gamp")),
+    ("solver.auto.search", "PATIENCE", math.inf, from_suite, 38, within(300)),
+    ("solver.auto.similarity", "TWINS", 2, from_suite, 77, honest),
+    ("solver.sampling.run", "AGREEMENT", math.inf, from_suite, 1026, solved),
+    ("solver.sampling.run", "BUDGET", 1, from_suite, 1221, solved),
+    ("solver.sampling.run", "LAGGING", 0, from_suite, 501, claimed),
+    ("solver.sampling.run", "TEMPERATURE", 1e-3, from_suite, 682, honest),
+    ("solver.sampling.run", "UNSOLVED", math.inf, from_suite, 1264, solved),
+    ("solver.sampling.slabs", "RESCALING_COST", 0, from_suite, 2223, solved),
+]
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "off", "run", "seed", "holds"), THRESHOLDS, ids=[t[1] for t in THRESHOLDS]
+)
+def test_it_is_needed(module, name, off, run, seed, holds, monkeypatch):
+    assert holds(*run(seed))
+    monkeypatch.setattr(importlib.import_module(f"torchgamp.{module}"), name, off)
+    assert not holds(*run(seed))
+
+
+def test_a_slightly_wrong_r_var_is_no_missing_scale_however_long_x_is(monkeypatch):
+    r = 1.05 * torch.randn(1, 10**6)
+    state = State(0 * r, 0 * r, 0 * r, r, torch.ones(1, 1), None)
+    assert not checks.misses_a_scale(state, 10**6)
+    monkeypatch.setattr(checks, "NEGLIGIBLE", 0)
+    assert checks.misses_a_scale(state, 10**6)
