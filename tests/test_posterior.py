@@ -10,7 +10,7 @@ import torchgamp as tg
 from tests.helpers import problem
 from torchgamp.matrices import FAMILIES
 from torchgamp.problems import generator_for
-from torchgamp.solver.auto import refinement
+from torchgamp.solver.auto import exact as enumeration
 from torchgamp.solver.sampling.neighbourhood import local_posterior
 
 
@@ -97,7 +97,7 @@ def test_the_sampler_agrees_with_enumeration(seed, dtype, monkeypatch):
     y, A = similar_columns(7, 14, dtype, seed)
     parts = tg.BernoulliGauss(0.15, 0.2, 1.0), tg.AWGN(0.05)
     wanted = tg.solve(y, A, *parts)
-    monkeypatch.setattr(refinement, "MAX_CASES", 0)
+    monkeypatch.setattr(enumeration, "MAX_CASES", 0)
     got = tg.solve(y, A, *parts)
     assert (wanted.algorithm, got.algorithm) == ("enumeration", "sampling")
     assert (got.x - wanted.x).abs().square().sum() < 0.15 * wanted.x_var.sum()
@@ -229,3 +229,18 @@ def test_the_gradient_for_weights_says_which_twin_gains():
     result = tg.solve(y, A, tg.BernoulliGauss(1.0, 0.0, 1.0, weights), tg.AWGN(0.05))
     (grad,) = torch.autograd.grad(result.x[0], weights)
     assert grad[0] > 1 > -1 > grad[1]
+
+
+@pytest.mark.parametrize("channel", [None, tg.Outliers()])
+def test_the_neighbourhood_has_finite_gradients_and_keeps_zero_weights(channel):
+    A = FAMILIES["correlated"](200, 400, generator_for(0)).requires_grad_()
+    x, weights = (
+        problem(2, n=400).x.index_fill(1, torch.tensor(0), 0),
+        torch.arange(400).sign().float(),
+    )
+    y = (x @ A.T + 0.003 * torch.randn(2, 200)).detach().requires_grad_()
+    result = tg.solve(y, A, tg.BernoulliGauss(weights=weights.requires_grad_()), channel)
+    assert result.algorithm == ["vamp"] * 2
+    assert not result.x[:, 0].any()
+    loss = result.x.square().sum() + result.x_var.sum() + result.support.sum()
+    assert all(grad.isfinite().all() for grad in torch.autograd.grad(loss, [y, A, weights]))

@@ -77,6 +77,10 @@ def real_part(x: Tensor) -> Tensor:
     return x.real.clone() if x.is_complex() else x
 
 
+def in_double(x: Tensor) -> Tensor:
+    return x.to(working_dtype(x.dtype, torch.float64))
+
+
 def match_precision(x: Tensor, like: Tensor) -> Tensor:
     """`x` on the device and in the precision of `like`, staying real or complex."""
     if x.dtype == like.dtype and x.device == like.device:

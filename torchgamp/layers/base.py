@@ -161,10 +161,14 @@ class Layer(Part):
 
     def expected_fit(self, state: State, problem: Problem) -> Tensor:
         """The measurements' share of `log_evidence`. The default is Bethe's, for an i.i.d. A."""
+        return self._bethe_fit(*self.belief_about_z(state, problem), state, problem)
+
+    def belief_about_z(self, state: State, problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
+        """Ax, its variance under an i.i.d. A, and the scaled residual q that goes with both."""
         operator = problem.operator
         v = state.x_var.sum(-1, keepdim=True) * problem.squared_norm / (operator.m * operator.n)
         z = operator.matvec(state.x)
-        return self._bethe_fit(z, v, self._settled_residual(z, v, state, problem), state, problem)
+        return z, v, self._settled_residual(z, v, state, problem)
 
     def _bethe_fit(self, z: Tensor, v: Tensor, q: Tensor, state: State, problem: Problem) -> Tensor:
         wider = v + least_noise(v) * problem.energy

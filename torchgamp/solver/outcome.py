@@ -1,6 +1,6 @@
 """What a run found, for a batch whose signals may come from different runs."""
 
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchgamp._utils.tensors import indices, leaves, map_tensors, select_signals
 from torchgamp.layers import State
+from torchgamp.solver.result import Status
 
 T = TypeVar("T")
 
@@ -20,6 +21,16 @@ class Outcome(NamedTuple):
     status: np.ndarray
     iterations: np.ndarray
     algorithm: np.ndarray
+
+    @classmethod
+    def converged(cls, state: State, log_evidence: Tensor, iterations: Any, algorithm: Any) -> Self:
+        """The last two may be one value for all signals."""
+        batch = len(log_evidence)
+        status, names = (
+            np.full(batch, Status.CONVERGED.value),
+            np.full(batch, algorithm, dtype=object),
+        )
+        return cls(state, log_evidence, status, np.full(batch, iterations), names)
 
     def select(self, chosen: np.ndarray) -> Self:
         """The signals that the booleans `chosen` mark."""

@@ -1,6 +1,6 @@
 """What `algorithm="auto"` tries, in which order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,8 @@ from torchgamp.layers import GAMPLayer, Layer, SBLLayer, VAMPLayer
 from torchgamp.layers.sbl import HedgedSBLLayer
 from torchgamp.operators.spectrum import can_decompose
 from torchgamp.priors import Change
-from torchgamp.solver.auto.checks import Doubts
 from torchgamp.solver.auto.matrix import MatrixFacts
+from torchgamp.solver.auto.ranking import Ranking
 
 MANY_ACTIVE = 32  # from which the sampler is slow, and the neighbours of one support come first
 DENSE = 0.25  # a share of active entries to which EM drifts where y says little
@@ -28,13 +28,13 @@ class Candidate(NamedTuple):
 
 
 def candidates(
-    A: MatrixFacts, doubts: Doubts, active: Callable[[], np.ndarray], binary: bool, few_rows: bool
+    A: MatrixFacts, ranking: Ranking, binary: bool, few_rows: bool
 ) -> Iterator[Candidate]:
-    """From the cheapest to the sturdiest. `doubts` and the count of `active` entries follow the
-    best result so far.
+    """From the cheapest to the sturdiest, each for the signals that `ranking` then doubts.
 
     `binary` measurements hold one bit each. With `few_rows`, the sampler takes over early.
     """
+    doubts, active = ranking.doubts, ranking.active
     iid = A.looks_random & A.even_columns & ~A.has_empty_columns
     yield Candidate(GAMPLayer, 0.95, iid)
     yield Candidate(GAMPLayer, 0.8, iid & doubts.failed & (not few_rows))

@@ -18,8 +18,8 @@ from torchgamp.operators.spectrum import Spectrum, spectrum
 SPREAD = 1.2
 # The share of that spread below which the rows may be orthogonal, where VAMP is exact and free.
 ORTHOGONAL = 0.5
-# Standard errors of a squared column norm, beyond which one shared variance misleads.
-UNEVEN = 10.0
+# Squared column norms that differ by more than this over √m do not do so by chance.
+UNEVEN = 14.0
 # A correlation between typical columns that matters, unless chance explains it.
 ALIKE = 0.35
 # The share of the rows below which a low rank lies in the columns, rather than in repeated rows.
@@ -45,9 +45,8 @@ class MatrixFacts:
     @property
     def formable(self) -> bool:
         """Whether A fits in memory as a dense matrix in double precision, several times over."""
-        return self.operator.m * self.operator.n <= (
-            MAX_STORED if self.operator.dense else MAX_FORMED
-        )
+        limit = MAX_STORED if self.operator.dense else MAX_FORMED
+        return self.operator.m * self.operator.n <= limit
 
     @property
     def looks_random(self) -> np.ndarray:
@@ -88,11 +87,10 @@ class MatrixFacts:
     def even_columns(self) -> np.ndarray:
         """Whether the norms of the columns that are not empty differ no more than Gaussian ones."""
         gains, rows = self._column_gains
-        seen, slack = gains > 0, 1.3 + UNEVEN / rows**0.5
+        seen, slack = gains > 0, 1 + UNEVEN / rows**0.5
         mean = gains.sum(-1) / seen.sum(-1).clip(1)
-        return (gains.max(-1) < slack * mean) & (
-            gains.min(-1, where=seen, initial=np.inf) * slack**2 > mean
-        )
+        least = gains.min(-1, where=seen, initial=np.inf)
+        return (gains.max(-1) < slack * mean) & (least * slack**2 > mean)
 
     @property
     def has_empty_columns(self) -> np.ndarray:
@@ -139,9 +137,8 @@ class MatrixFacts:
         if found.basis is None:
             return alike
         seen = (abs2(rows.to_matrix(like)).sum(-2) > 0.5).sum(-1)
-        return alike | (
-            counts.sum(-1) < torch.minimum(seen, LOW_RANK * found.measurements[:, 0])
-        ).numpy(force=True)
+        expected = torch.minimum(seen, LOW_RANK * found.measurements[:, 0])
+        return alike | (counts.sum(-1) < expected).numpy(force=True)
 
     @functools.cached_property
     @torch.inference_mode()

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, floored, halves, least_noise, log_odds
-from torchgamp._utils.tensors import leaves, map_tensors, match_precision, working_dtype
+from torchgamp._utils.tensors import in_double, leaves, map_tensors, match_precision
 from torchgamp.channels import Channel
 from torchgamp.layers import Parameters, Problem, State
 from torchgamp.priors import Prior
@@ -220,7 +220,7 @@ class Sampler:
 
 
 def _double(x: Tensor) -> Tensor:
-    return x.to("cpu", working_dtype(x.dtype, torch.float64))
+    return in_double(x.cpu())
 
 
 @functools.cache
