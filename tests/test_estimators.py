@@ -85,3 +85,13 @@ def test_held_out_log_loss_on_real_tables(load, loss):
         GAMPClassifier(), *load(return_X_y=True), cv=folds, scoring="neg_log_loss"
     )
     assert -scores.mean() < loss
+
+
+def test_intervals_cover_coefficients_of_similar_size():
+    coefficients, covered = np.array([1, 1.2, 1.4]), []
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(100, 10))
+        model = GAMPRegressor().fit(X, X[:, :3] @ coefficients + rng.normal(size=100))
+        covered.append(abs(model.coef_[:3] - coefficients) < 2 * model.coef_std_[:3])
+    assert np.mean(covered) > 0.9

@@ -150,3 +150,19 @@ def test_a_function_of_real_signals_gets_a_real_x():
     assert tg.nmse_db(tg.solve(A(x), A, real=True).x, x) < -60
     with pytest.raises(ValueError, match="real=True"):
         tg.solve(A(x), A)
+
+
+def test_a_prior_may_return_one_variance_for_all_entries():
+    class Normal(tg.Prior):
+        scalable = False
+
+        def moments(self, params, energy, is_complex):
+            return torch.zeros_like(energy), torch.ones_like(energy)
+
+        def forward(self, r, r_var, params, shape=None):
+            gain = 1 / (1 + r_var)
+            return tg.priors.Posterior(gain * r, gain * r_var, torch.ones_like(r))
+
+    A, y = torch.randn(80, 30), torch.randn(80)
+    ridge = torch.linalg.solve(A.T @ A + torch.eye(30), A.T @ y)
+    assert tg.nmse_db(tg.solve(y, A, Normal(), tg.AWGN(1.0)).x, ridge) < -20

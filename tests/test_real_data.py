@@ -179,3 +179,16 @@ def test_rows_that_were_copied_with_their_noise_are_no_news(rng):
     y = A @ x + 0.1 * rng.normal(size=16)
     result = tg.solve(np.tile(y, 3), np.tile(A, (3, 1)))
     assert 0.002 < result.params["noise_var"] < 0.05
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "gamp", "vamp"])
+def test_a_prior_that_allows_no_entry_has_the_evidence_of_noise(algorithm, rng):
+    y, A = (
+        torch.tensor(rng.normal(size=60)).float(),
+        torch.tensor(rng.normal(size=(60, 120))).float(),
+    )
+    result = tg.solve(y, A, tg.BernoulliGauss(0.0, 0.0, 1.0), tg.AWGN(1.0), algorithm=algorithm)
+    assert result.converged
+    assert not result.x.any()
+    exact = torch.distributions.Normal(0.0, 1.0).log_prob(y).sum()
+    assert result.log_evidence == pytest.approx(exact, abs=0.1)

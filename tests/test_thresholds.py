@@ -35,6 +35,17 @@ def noisy(seed):
     return tg.solve(p.y[0], p.A), p.x[0]
 
 
+def alike_by_chance(seed):
+    torch.manual_seed(seed)
+    A, x = torch.randn(100, 200) / 10, torch.randn(6, 200) * (torch.rand(6, 200) < 0.04)
+    return tg.solve((x @ A.T + 0.15 * torch.randn(6, 100))[2], A), x[2]
+
+
+def all_alike(seed):
+    A, x = problem(1, 100, 200, seed=seed).A, 1.0 * (torch.arange(200) < 5)
+    return tg.solve(A @ x + 1e-3 * torch.randn(100), A), x
+
+
 def wide_labels(seed):
     """Many features that share a factor, which decides the label."""
     rng = np.random.default_rng(seed)
@@ -89,6 +100,8 @@ THRESHOLDS = [
     ("solver.auto.checks", "FEW_ACTIVE", 0, from_suite, 1337, honest),
     ("solver.auto.checks", "LUCK", -math.inf, from_suite, 1079, honest),
     ("solver.auto.checks", "POOR_FIT", math.inf, from_suite, 184, solved),
+    ("solver.auto.checks", "SHARP", 0, all_alike, 0, by("gamp")),
+    ("solver.auto.checks", "TIGHT", 2, alike_by_chance, 1, by("sampling")),
     ("solver.auto.checks", "SIGNIFICANT", math.inf, from_suite, 439, honest),
     ("solver.auto.corrections", "SETTLED_MEAN", 0, from_suite, 246, honest),
     ("solver.auto.matrix", "ALIKE", 1, from_suite, 192, solved),

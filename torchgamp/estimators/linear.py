@@ -16,6 +16,7 @@ from torchgamp.priors import Prior
 from torchgamp.solver import Result, solve
 
 _INPUT: dict[str, Any] = {"accept_sparse": "csc", "dtype": np.float64}
+_LEAST_NOISE = 1e-100  # for a constant y
 
 
 class _SparseLinearModel(BaseEstimator):
@@ -68,7 +69,9 @@ class GAMPRegressor(RegressorMixin, _SparseLinearModel):
         target = torch.from_numpy(y - level)[None]
         target = without_mean(target) if self.fit_intercept else target
         x, x_var, support = np.zeros((3, X.shape[1]))
-        self.noise_var_, self.log_evidence_ = target.square().mean().item(), np.nan
+        self.noise_var_ = target.square().mean().item()
+        spread = 2 * np.pi * np.e * max(self.noise_var_, _LEAST_NOISE)
+        self.log_evidence_ = -target.numel() / 2 * np.log(spread)  # of noise alone
         if table.varies.any():
             A = table.matrix(X, self.fit_intercept)
             result, ((x,), (x_var,), (support,)) = self._solved(table, A, target, AWGN())
@@ -78,7 +81,7 @@ class GAMPRegressor(RegressorMixin, _SparseLinearModel):
             )
         self.coef_, self.coef_std_ = x / table.scale, np.sqrt(x_var) / table.scale
         self.intercept_, self.inclusion_probabilities_ = level - self.coef_ @ table.mean, support
-        precision = np.full(len(y), 1 / max(self.noise_var_, 1e-100))
+        precision = np.full(len(y), 1 / max(self.noise_var_, _LEAST_NOISE))
         self._spread = Spread(table, X, x, x_var, precision, self.fit_intercept)
         return self
 
@@ -106,7 +109,7 @@ class GAMPClassifier(ClassifierMixin, _SparseLinearModel):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(
-                f"y holds one class, {self.classes_[0]!r}; give samples of two or more"
+                f"y holds one class, {self.classes_.tolist()[0]!r}; give samples of two or more"
             )
         labels = codes == np.arange(len(self.classes_))[len(self.classes_) == 2 :, None]
         table = Table(X, self.fit_intercept, self.standardize)

@@ -143,6 +143,8 @@ class Layer(Part):
     ) -> tuple[Posterior, Parameters]:
         """The prior's posterior, and the parameters after its EM step."""
         posterior = self.prior(r, r_var, params.prior, problem.shape)
+        if posterior.var.shape != r.shape:  # a linear denoiser has one variance for all entries
+            posterior = posterior._replace(var=posterior.var.expand(r.shape))
         return posterior, params.updated(
             self.prior.update(posterior, params.prior, problem.em.prior)
         )

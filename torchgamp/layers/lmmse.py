@@ -144,7 +144,8 @@ class LMMSELayer(Layer):
         )
         left = squares.sum(-1, keepdim=True) + seen.data.outside_energy / noise
 
-        kept = floored((row_mean(x_var) if belief.var.shape[-1] == 1 else x_var) / belief.var)
+        left_over = floored(row_mean(x_var) if belief.var.shape[-1] == 1 else x_var)
+        kept = floored(left_over / belief.var)
         gained = columns.visible((kept - 1 - kept.log()).expand_as(x_var)).sum(-1, keepdim=True)
         cost = left + count * (noise * (math.pi / half)).log()
         cost = cost + linear.log_determinant(belief.var, noise) - gained

@@ -57,4 +57,4 @@ def expected_nmse_db(x: Tensor, x_var: Tensor, batch_ndim: int) -> Tensor:
     """Σ x_var / ‖x‖² of each signal, in dB."""
     error = x_var.flatten(batch_ndim).double().sum(-1)
     energy = x.flatten(batch_ndim).abs().double().square().sum(-1)
-    return (10 * torch.log10(error / energy)).to(x_var.dtype)
+    return (10 * torch.log10(error / energy.where(error > 0, 1))).to(x_var.dtype)

@@ -74,7 +74,7 @@ class Stopping:
         pace, waited = step / (variance + 1e-300), iteration - least_at
         slack = np.where(waited > _STALL, 4.0, self.tightening * (pace < 0.5 * earlier_pace))
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
-        diverged = ~(error < _BLOW_UP * scale)
+        diverged = ~(np.isfinite(error) & (error <= _BLOW_UP * scale))
         error = error if self.shows_size else error / (energy + 1e-300)
         # An estimate may pause while the noise on it is still falling, and then find more.
         clearing = (noise < 0.5 * earlier_noise) & (noise > self.rounding * energy)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchgamp._utils.numerics import abs2, halves, sum_abs2, tiny
 from torchgamp._utils.tensors import on_host
 from torchgamp.layers import State
+from torchgamp.priors.slab import OFF_CENTRE
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.similarity import are_dependent, twins
@@ -28,6 +29,9 @@ SIGNIFICANT = 6.0
 NEGLIGIBLE = 0.25
 # Fewer active entries than this let EM fit a channel's noise to the few measurements that bind.
 FEW_ACTIVE = 2.5
+SETTLED_MEAN = 16  # active entries, from which the error of a fitted mean no longer matters
+TIGHT = max(OFF_CENTRE)  # a mean over the root mean square; the sampler allows no narrower slab
+SHARP = 1e-3  # r_var over the square of an entry, below which the noise can hide little
 
 
 class Doubts(NamedTuple):
@@ -67,6 +71,10 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
     chooses = bool(problem.em.channel.pools) or on_host(state.support.amin(-1)) < 0.5
     failed |= chooses & (ambiguous | ~poor) & could_be_luck(outcome.log_evidence, model)
     silent = on_host(problem.energy) < 2 * tiny(problem.energy)  # x is zero, whatever else
+    if doubts.any().any():  # and so it is if the prior allows no entry
+        silent = silent | (on_host(state.support.amax(-1)) == 0) & (
+            outcome.status == Status.CONVERGED
+        )
     return Doubts(*[doubt & ~silent for doubt in doubts])
 
 
@@ -77,6 +85,20 @@ def could_be_luck(log_evidence: Tensor, model: Model) -> np.ndarray:
     o = problem.y.new_zeros(len(problem.y), problem.operator.m)
     unrelated = channel.log_normaliser(problem.y, o, problem.energy, params).sum(-1, keepdim=True)
     return ~(on_host(log_evidence - unrelated) > LUCK)
+
+
+def has_closed_in(state: State, model: Model) -> np.ndarray:
+    """Whether EM has narrowed the slab to the common value of a few entries.
+
+    That may be chance, and it hides every entry of another size.
+    """
+    if not (model.fits_a_mean and (state.support.sum(-1) < SETTLED_MEAN).any()):
+        return np.zeros(len(state.x), dtype=bool)
+    active = state.support > 0.5
+    values, count = (state.x / state.support).where(active, 0), on_host(active.sum(-1))
+    energy, noise = on_host(abs2(values).sum(-1)), on_host((state.r_var * active).sum(-1))
+    cluster = on_host(abs2(values.sum(-1))) > TIGHT**2 * count * energy
+    return cluster & (count < SETTLED_MEAN) & (noise > SHARP * energy)
 
 
 def misses_a_scale(state: State, m: int) -> np.ndarray:

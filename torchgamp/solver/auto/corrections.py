@@ -6,12 +6,10 @@ import torch
 from torchgamp._utils.numerics import abs2, mean_abs2, tiny
 from torchgamp._utils.tensors import on_host
 from torchgamp.layers import State
-from torchgamp.solver.auto.checks import Doubts
+from torchgamp.solver.auto.checks import SETTLED_MEAN, Doubts
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.similarity import shared_between_twins, twins
-
-SETTLED_MEAN = 16  # active entries, from which the error of a fitted mean no longer matters
 
 
 def for_fitted_mean(state: State, model: Model) -> State:
@@ -22,7 +20,7 @@ def for_fitted_mean(state: State, model: Model) -> State:
     problem = model.problem
     counts = state.support.sum(-1, keepdim=True)
     few = counts < SETTLED_MEAN
-    if not any(name.startswith("mean") for name in problem.em.prior.pools) or not few.any():
+    if not (model.fits_a_mean and few.any()):
         return state
     r_var = torch.minimum(state.r_var, abs2(state.x).amax(-1, keepdim=True))
     x_var = torch.maximum(state.x_var, state.support * r_var * (few / counts.clamp_min(1)))

@@ -30,6 +30,10 @@ class Model(NamedTuple):
         independent = self.prior.separable and not self.problem.em.couples_signals()
         return independent and self.prior.has_mixture
 
+    @property
+    def fits_a_mean(self) -> bool:
+        return any(name.startswith("mean") for name in self.problem.em.prior.pools)
+
     def select(self, chosen: np.ndarray) -> "Model":
         """For the signals that the booleans `chosen` mark."""
         problem, params = chosen_rows((self.problem, self.params), chosen)

@@ -7,7 +7,7 @@ from torchgamp.framing import Posed
 from torchgamp.layers import Guess, Layer, Parameters, State, Variance
 from torchgamp.solver.auto import corrections
 from torchgamp.solver.auto.candidates import Candidate, candidates
-from torchgamp.solver.auto.checks import Doubts, doubts_about
+from torchgamp.solver.auto.checks import Doubts, doubts_about, has_closed_in
 from torchgamp.solver.auto.exact import enumerated
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
@@ -34,8 +34,9 @@ def search(
         return exact
     found = Search(layer, model, guess, limits._replace(patience=PATIENCE), observe)
     ranking = found.try_candidates()
-    if limits.tol and ranking.doubts.any().any():
-        doubted = refine(model, found.facts, ranking)
+    closed_in = has_closed_in(ranking.best.state, model)
+    if limits.tol and (ranking.doubts.any() | closed_in).any():
+        doubted = refine(model, found.facts, ranking, closed_in)
         state = corrections.for_unrefined(ranking.best.state, found.facts, doubted, ranking.doubts)
         ranking.best = ranking.best._replace(state=state)
     if len(ranking.offers) > 1:  # the history ends with the result, wherever that came from
@@ -96,9 +97,7 @@ class Search:
             params = params.updated(layer={"damping": damping})
 
         guess = self._warm_start(layer, chosen) if candidate.change is None else None
-        if (
-            candidate.change == "scales" and best is not None
-        ):  # which may dwarf what is left to find
+        if candidate.change == "scales" and best is not None:  # it may dwarf what is left to find
             usable = torch.ones_like(best.r_var[:, :1], dtype=torch.bool)
             guess = Guess(best.x.detach(), best.r_var.detach(), Parameters({}, {}, {}), usable)
 
