@@ -75,7 +75,8 @@ def test_twins_among_too_many_entries_to_sample(kind, rng, monkeypatch):
     if kind == "not formed":
         monkeypatch.setattr(matrix, "MAX_STORED", 0)
     result = tg.solve(A @ x + 0.1 * rng.normal(size=500), A)
-    assert (result.support[:2] - 0.5).abs().max() < 0.25
+    # Both may be active, and the fitted mean of the slab leans a little towards one sign.
+    assert result.support[:2].tolist() == pytest.approx([0.6, 0.6], abs=0.22)
     assert result.x_var[:2].sqrt().tolist() == pytest.approx([1, 1], abs=0.35)
     assert tg.nmse_db(result.x[2:], x[2:]) < -38
 
@@ -191,4 +192,4 @@ def test_a_prior_that_allows_no_entry_has_the_evidence_of_noise(algorithm, rng):
     assert result.converged
     assert not result.x.any()
     exact = torch.distributions.Normal(0.0, 1.0).log_prob(y).sum()
-    assert result.log_evidence == pytest.approx(exact, abs=0.1)
+    assert result.log_evidence.item() == pytest.approx(exact.item(), abs=0.1)

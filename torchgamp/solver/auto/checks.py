@@ -31,7 +31,7 @@ NEGLIGIBLE = 0.25
 FEW_ACTIVE = 2.5
 SETTLED_MEAN = 16  # active entries, from which the error of a fitted mean no longer matters
 TIGHT = max(OFF_CENTRE)  # a mean over the root mean square; the sampler allows no narrower slab
-SHARP = 1e-3  # r_var over the square of an entry, below which the noise can hide little
+SHARP = 1e-4  # r_var over the square of an entry, below which the noise can hide little
 
 
 class Doubts(NamedTuple):
@@ -87,18 +87,21 @@ def could_be_luck(log_evidence: Tensor, model: Model) -> np.ndarray:
     return ~(on_host(log_evidence - unrelated) > LUCK)
 
 
-def has_closed_in(state: State, model: Model) -> np.ndarray:
-    """Whether EM has narrowed the slab to the common value of a few entries.
+def is_overfitted(state: State, model: Model, few_rows: bool) -> np.ndarray:
+    """Whether EM has fitted its parameters to so few entries that they may hide others.
 
-    That may be chance, and it hides every entry of another size.
+    A slab can close in on values that are alike by chance. With `few_rows`, the noise can also
+    swallow whatever one or two entries leave of y.
     """
-    if not (model.fits_a_mean and (state.support.sum(-1) < SETTLED_MEAN).any()):
+    tunes_noise = few_rows and bool(model.problem.em.channel.pools)
+    if not ((model.fits_a_mean or tunes_noise) and (state.support.sum(-1) < SETTLED_MEAN).any()):
         return np.zeros(len(state.x), dtype=bool)
     active = state.support > 0.5
     values, count = (state.x / state.support).where(active, 0), on_host(active.sum(-1))
     energy, noise = on_host(abs2(values).sum(-1)), on_host((state.r_var * active).sum(-1))
-    cluster = on_host(abs2(values.sum(-1))) > TIGHT**2 * count * energy
-    return cluster & (count < SETTLED_MEAN) & (noise > SHARP * energy)
+    alike = on_host(abs2(values.sum(-1))) > TIGHT**2 * count * energy
+    closed_in = model.fits_a_mean & alike & (count < SETTLED_MEAN)
+    return (closed_in | tunes_noise & (count < FEW_ACTIVE)) & (noise > SHARP * energy)
 
 
 def misses_a_scale(state: State, m: int) -> np.ndarray:

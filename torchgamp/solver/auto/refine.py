@@ -17,7 +17,7 @@ MANY_ROWS = 100  # from which a poor fit on a random A is taken to be all that y
 SAMPLER_SLACK = 20.0
 
 
-def refine(model: Model, A: MatrixFacts, ranking: Ranking, closed_in: np.ndarray) -> np.ndarray:
+def refine(model: Model, A: MatrixFacts, ranking: Ranking, overfitted: np.ndarray) -> np.ndarray:
     """Offer refined results to `ranking`, and say which signals are still in doubt."""
     failed, ambiguous, misfit, poor = ranking.doubts
     doubted = failed | ambiguous | misfit
@@ -27,7 +27,7 @@ def refine(model: Model, A: MatrixFacts, ranking: Ranking, closed_in: np.ndarray
         doubted |= poor
     else:
         doubted &= ambiguous | ~(poor & A.looks_random)
-    doubted |= closed_in
+    doubted |= overfitted
     active, runs = ranking.active(), list(ranking.offers)
     affordable = can_sample(A.operator, active)
 

@@ -7,7 +7,7 @@ from torchgamp.framing import Posed
 from torchgamp.layers import Guess, Layer, Parameters, State, Variance
 from torchgamp.solver.auto import corrections
 from torchgamp.solver.auto.candidates import Candidate, candidates
-from torchgamp.solver.auto.checks import Doubts, doubts_about, has_closed_in
+from torchgamp.solver.auto.checks import Doubts, doubts_about, is_overfitted
 from torchgamp.solver.auto.exact import enumerated
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
@@ -34,9 +34,9 @@ def search(
         return exact
     found = Search(layer, model, guess, limits._replace(patience=PATIENCE), observe)
     ranking = found.try_candidates()
-    closed_in = has_closed_in(ranking.best.state, model)
-    if limits.tol and (ranking.doubts.any() | closed_in).any():
-        doubted = refine(model, found.facts, ranking, closed_in)
+    overfitted = is_overfitted(ranking.best.state, model, model.problem.operator.m <= FEW_ROWS)
+    if limits.tol and (ranking.doubts.any() | overfitted).any():
+        doubted = refine(model, found.facts, ranking, overfitted)
         state = corrections.for_unrefined(ranking.best.state, found.facts, doubted, ranking.doubts)
         ranking.best = ranking.best._replace(state=state)
     if len(ranking.offers) > 1:  # the history ends with the result, wherever that came from

@@ -149,9 +149,12 @@ def _averaged(factors: Factors, active: Tensor) -> Local:
     swaps = factors.swaps + torch.log1p(
         -(apart - factors.swaps).nan_to_num(0).exp().clamp_max(1 - 1e-9)
     )
+    # An entry arrives by a swap or by a birth, never by both.
+    swaps = swaps - torch.nn.functional.softplus(factors.births)
     options = torch.cat([torch.zeros_like(spread)[:, None], factors.deaths[:, None], swaps], 1)
     chances = options.softmax(1)
-    stays, moves, births = chances[:, 0], chances[:, 2:], factors.births.sigmoid()
+    stays, moves = chances[:, 0], chances[:, 2:]
+    births = factors.births.sigmoid() * (1 - moves.sum(0)).clamp_min(0)
 
     (born, born_var), (swapped, swapped_var) = factors.born, factors.swapped
     arrived = births * born + (moves * swapped).sum(0)
