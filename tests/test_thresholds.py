@@ -97,9 +97,9 @@ THRESHOLDS = [
     ("solver.auto.refine", "SAMPLER_SLACK", 0, from_suite, 2258, honest),
     ("priors.variants", "CEILING", 1.0, too_certain_weights, 12, solved),
     ("solver.auto.candidates", "DENSE", 1, from_suite, 827, calibrated),
-    ("solver.auto.checks", "FEW_ACTIVE", 0, from_suite, 1337, honest),
-    ("solver.auto.checks", "LUCK", -math.inf, from_suite, 1079, honest),
-    ("solver.auto.checks", "POOR_FIT", math.inf, from_suite, 184, solved),
+    ("solver.auto.checks", "FEW_ACTIVE", 0, from_suite, 329, solved),
+    ("solver.auto.checks", "LUCK", -math.inf, from_suite, 2346, honest),
+    ("solver.auto.checks", "POOR_FIT", math.inf, wide_labels, 26, spread_out),
     ("solver.auto.checks", "SHARP", 0, all_alike, 0, by("gamp")),
     ("solver.auto.checks", "TIGHT", 2, alike_by_chance, 1, by("sampling")),
     ("solver.auto.checks", "SIGNIFICANT", math.inf, from_suite, 439, honest),
@@ -120,7 +120,7 @@ THRESHOLDS = [
     ("solver.sampling.run", "BUDGET", 1, from_suite, 1221, solved),
     ("solver.sampling.run", "LAGGING", 0, from_suite, 501, claimed),
     ("solver.sampling.run", "TEMPERATURE", 1e-3, from_suite, 682, honest),
-    ("solver.sampling.run", "UNSOLVED", math.inf, from_suite, 1264, solved),
+    ("solver.sampling.run", "UNSOLVED", math.inf, from_suite, 2617, solved),
     ("solver.sampling.slabs", "RESCALING_COST", 0, from_suite, 2223, solved),
 ]
 
