@@ -12,7 +12,7 @@ from experiments.hard_cases import CASES
 from experiments.suite_problems import PRIORS, draw
 from tests.helpers import problem
 from torchgamp.layers import State
-from torchgamp.solver.auto import checks
+from torchgamp.solver.auto import checks, sampled
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchgamp.ConvergenceWarning")
 
@@ -44,6 +44,15 @@ def alike_by_chance(seed):
 def all_alike(seed):
     A, x = problem(1, 100, 200, seed=seed).A, 1.0 * (torch.arange(200) < 5)
     return tg.solve(A @ x + 1e-3 * torch.randn(100), A), x
+
+
+def all_given(n, noise_var):
+    def solved(seed):
+        torch.manual_seed(seed)
+        A, x = torch.randn(8, n, dtype=torch.float64), 1.0 * (torch.arange(n) < 2).double()
+        return tg.solve(A @ x, A, tg.BernoulliGauss(0.2, 0.0, 1.0), tg.AWGN(noise_var)), x
+
+    return solved
 
 
 def wide_labels(seed):
@@ -87,6 +96,10 @@ def by(algorithm):
     return lambda result, x: result.algorithm == algorithm
 
 
+def not_by(algorithm):
+    return lambda result, x: result.algorithm != algorithm
+
+
 def within(iterations):
     return lambda result, x: result.iterations < iterations
 
@@ -104,6 +117,8 @@ THRESHOLDS = [
     ("solver.auto.checks", "TIGHT", 2, alike_by_chance, 1, by("sampling")),
     ("solver.auto.checks", "SIGNIFICANT", math.inf, from_suite, 439, honest),
     ("solver.auto.corrections", "SETTLED_MEAN", 0, from_suite, 246, honest),
+    ("solver.auto.exact", "MAX_CASES", 2**16, all_given(16, 0.01), 0, not_by("enumeration")),
+    ("solver.auto.exact", "_LEAST_NOISE", 0, all_given(12, 1e-30), 0, claimed),
     ("solver.auto.matrix", "ALIKE", 1, from_suite, 192, solved),
     ("solver.auto.matrix", "LOW_RANK", 0, from_suite, 2164, solved),
     ("solver.auto.matrix", "ORTHOGONAL", -1, hard("DCT rows"), 0, by("vamp")),
@@ -140,3 +155,10 @@ def test_a_slightly_wrong_r_var_is_no_missing_scale_however_long_x_is(monkeypatc
     assert not checks.misses_a_scale(state, 10**6)
     monkeypatch.setattr(checks, "NEGLIGIBLE", 0)
     assert checks.misses_a_scale(state, 10**6)
+
+
+def test_a_support_that_would_take_minutes_is_not_sampled(monkeypatch):
+    A, active = tg.operators.DCT(6000), np.array([600])
+    assert not sampled.can_sample(A, active)
+    monkeypatch.setattr(sampled, "MAX_WORK", 2**50)
+    assert sampled.can_sample(A, active)
