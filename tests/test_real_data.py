@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn import datasets
 
 import torchgamp as tg
+from experiments.hard_cases import CASES
 from torchgamp.matrices import FAMILIES
 from torchgamp.problems import generator_for, support_oracle
 from torchgamp.solver.auto import matrix
@@ -193,3 +194,9 @@ def test_a_prior_that_allows_no_entry_has_the_evidence_of_noise(algorithm, rng):
     assert not result.x.any()
     exact = torch.distributions.Normal(0.0, 1.0).log_prob(y).sum()
     assert result.log_evidence.item() == pytest.approx(exact.item(), abs=0.1)
+
+
+@pytest.mark.parametrize("seed", [2002, 2004, 2012])
+def test_many_entries_of_an_overcomplete_dictionary(seed):
+    p = CASES["2× overcomplete DCT"].draw(seed)
+    assert tg.nmse_db(tg.solve(p.y, p.A).x, p.x) < -40

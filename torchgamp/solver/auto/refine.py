@@ -1,9 +1,11 @@
 """Deciding which doubted results get which refinement."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from torchgamp._utils.tensors import on_host
-from torchgamp.solver.auto import candidates
+from torchgamp.solver.auto import candidates, checks
 from torchgamp.solver.auto.checks import could_be_luck
 from torchgamp.solver.auto.local import polished
 from torchgamp.solver.auto.matrix import MatrixFacts
@@ -17,8 +19,17 @@ MANY_ROWS = 100  # from which a poor fit on a random A is taken to be all that y
 SAMPLER_SLACK = 20.0
 
 
-def refine(model: Model, A: MatrixFacts, ranking: Ranking, overfitted: np.ndarray) -> np.ndarray:
-    """Offer refined results to `ranking`, and say which signals are still in doubt."""
+def refine(
+    model: Model,
+    A: MatrixFacts,
+    ranking: Ranking,
+    overfitted: np.ndarray,
+    by_entry: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Offer refined results to `ranking`, and say which signals are still in doubt.
+
+    `by_entry` offers a run of VAMP with a variance for each entry, and says where that won.
+    """
     failed, ambiguous, misfit, poor = ranking.doubts
     doubted = failed | ambiguous | misfit
     if not (model.refinable and A.formable):
@@ -28,15 +39,20 @@ def refine(model: Model, A: MatrixFacts, ranking: Ranking, overfitted: np.ndarra
     else:
         doubted &= ambiguous | ~(poor & A.looks_random)
     doubted |= overfitted
-    active, runs = ranking.active(), list(ranking.offers)
+    active = ranking.active()
     affordable = can_sample(A.operator, active)
 
     local = ambiguous & ~poor & ((active >= candidates.MANY_ACTIVE) | ~affordable)
     if local.any():
-        new, found, confirmed = polished(model.select(local), ranking.best.select(local))
-        ranking.offer(local, new, np.where(found, np.inf, -np.inf))
-        doubted[local] = ~found | affordable[local] & (misfit[local] | ~confirmed)
+        before = ranking.scores.copy()
+        found, confirmed = _polish(model, ranking, local)
+        # A support that had far to go may have stopped at a lesser peak.
+        moved = local & (~found | (ranking.scores > before + checks.LUCK))
+        if moved.any() and (better := by_entry(moved)).any():
+            found[better], confirmed[better] = (t[better] for t in _polish(model, ranking, better))
+        doubted[local] = (~found | affordable & (misfit | moved | ~confirmed))[local]
 
+    runs = list(ranking.offers)
     for chosen, new in sampled(model, doubted & affordable, ranking.best.state, runs):
         slack = SAMPLER_SLACK + on_host(new.state.support.sum(-1))
         # On similar columns, message passing overrates its own evidence without limit.
@@ -44,3 +60,13 @@ def refine(model: Model, A: MatrixFacts, ranking: Ranking, overfitted: np.ndarra
         slack[ambiguous[chosen] & real] = np.inf
         doubted[chosen] = ~ranking.offer(chosen, new, slack)
     return doubted
+
+
+def _polish(model: Model, ranking: Ranking, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Replace the `chosen` results; for which that worked, and which it confirmed, (batch,)."""
+    found, confirmed = np.zeros((2, ranking.batch), dtype=bool)
+    new, found[chosen], confirmed[chosen] = polished(
+        model.select(chosen), ranking.best.select(chosen)
+    )
+    ranking.offer(chosen, new, np.where(found[chosen], np.inf, -np.inf))
+    return found, confirmed

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from torchgamp.framing import Posed
-from torchgamp.layers import Guess, Layer, Parameters, State, Variance
+from torchgamp.layers import Guess, Layer, Parameters, State, VAMPLayer, Variance
+from torchgamp.operators.spectrum import can_decompose
 from torchgamp.solver.auto import corrections
 from torchgamp.solver.auto.candidates import Candidate, candidates
 from torchgamp.solver.auto.checks import Doubts, doubts_about, is_overfitted
@@ -36,7 +37,7 @@ def search(
     ranking = found.try_candidates()
     overfitted = is_overfitted(ranking.best.state, model, model.problem.operator.m <= FEW_ROWS)
     if limits.tol and (ranking.doubts.any() | overfitted).any():
-        doubted = refine(model, found.facts, ranking, overfitted)
+        doubted = refine(model, found.facts, ranking, overfitted, found.try_by_entry)
         state = corrections.for_unrefined(ranking.best.state, found.facts, doubted, ranking.doubts)
         ranking.best = ranking.best._replace(state=state)
     if len(ranking.offers) > 1:  # the history ends with the result, wherever that came from
@@ -65,6 +66,13 @@ class Search:
                 if not ranking.doubts.any().any() and (A.even_columns.all() or not checked):
                     break
         return ranking
+
+    def try_by_entry(self, chosen: np.ndarray) -> np.ndarray:
+        """VAMP that is exact about similar columns, if A can be factorised. Says where it won."""
+        before = self.ranking.scores.copy()
+        if can_decompose(self.facts.operator):
+            self._try(Candidate(VAMPLayer, 0.5, chosen, by_entry=True), chosen)
+        return self.ranking.scores > before
 
     def _try(self, candidate: Candidate, chosen: np.ndarray) -> None:
         given, ranking, change = self.model.select(chosen), self.ranking, candidate.change
