@@ -32,7 +32,7 @@ def solve(
     damping: Any = None,
     real: bool = False,
     max_iter: int = 500,
-    tol: float = 0.07,
+    tol: float = 0.08,
     params: Mapping[str, Any] | None = None,
     start: Any = None,
     history: bool = False,
