@@ -124,7 +124,6 @@ THRESHOLDS = [
     ("solver.auto.matrix", "ORTHOGONAL", -1, hard("DCT rows"), 0, by("vamp")),
     ("solver.auto.matrix", "SPREAD", math.inf, hard("condition number 100"), 0, within(45)),
     ("solver.auto.matrix", "UNEVEN", math.inf, from_suite, 1088, within(60)),
-    ("solver.auto.local", "CLEAR", math.inf, from_suite, 2382, solved),
     ("solver.auto.search", "DIFFUSE_SLACK", 0, wide_labels, 26, spread_out),
     ("solver.auto.search", "FEW_ROWS", 0, from_suite, 498, within(150)),
     ("solver.auto.candidates", "MANY_ACTIVE", math.inf, hard("AR(1) columns, 0.9"), 0, by("vamp")),

@@ -12,30 +12,24 @@ from torchgamp.solver.auto.models import Model
 from torchgamp.solver.outcome import Outcome, gathered
 from torchgamp.solver.sampling.neighbourhood import local_posterior
 
-# The factor by which the exact variance on a support may exceed what message passing found. Beyond
-# it, the columns depend on each other in ways that single swaps do not explore.
-CLEAR = 4.0
 
-
-def polished(model: Model, outcome: Outcome) -> tuple[Outcome, np.ndarray, np.ndarray]:
+def polished(model: Model, outcome: Outcome) -> tuple[Outcome, np.ndarray]:
     """`outcome`, with the posterior around the likeliest support near each signal's.
 
-    Also which signals have such a support, and for which it confirms what was known.
+    Also which signals have such a support.
     """
     batch, pieces = len(outcome.status), []
-    found, confirmed = np.zeros((2, batch), dtype=bool)
+    found = np.zeros(batch, dtype=bool)
     for signal, chosen in enumerate(np.arange(batch) == i for i in range(batch)):
         own = outcome.select(chosen)
         new = _polished(model.select(chosen), own.state, own.log_evidence)
-        found[signal], confirmed[signal] = new is not None, new is not None and new[2]
-        pieces.append((np.array([signal]), own[:2] if new is None else new[:2]))
+        found[signal] = new is not None
+        pieces.append((np.array([signal]), own[:2] if new is None else new))
     state, log_evidence = gathered(pieces)
-    return Outcome.converged(state, log_evidence, 1, outcome.algorithm), found, confirmed
+    return Outcome.converged(state, log_evidence, 1, outcome.algorithm), found
 
 
-def _polished(
-    model: Model, state: State, log_evidence: Tensor
-) -> tuple[State, Tensor, bool] | None:
+def _polished(model: Model, state: State, log_evidence: Tensor) -> tuple[State, Tensor] | None:
     problem, active = model.problem, (state.support[0] > 0.5).nonzero()[:, 0]
     if not 0 < len(active) < problem.operator.m:
         return None
@@ -53,8 +47,7 @@ def _polished(
         scales = log_normal(torch.zeros_like(y), 1 / precision).sum()
         fitted = PARAMETER_COST * sum(len(em.pools) for em in problem.em)
         log_evidence = (local.log_evidence + scales - fitted).to(x_var).view(1, 1)
-    confirms = bool(local.settled_var.sum() < CLEAR * state.x_var.sum())
-    return state._replace(x=x, x_var=x_var, support=support), log_evidence, confirms
+    return state._replace(x=x, x_var=x_var, support=support), log_evidence
 
 
 def _gaussian_slab(model: Model, state: State) -> list[Tensor]:

@@ -45,12 +45,12 @@ def refine(
     local = ambiguous & ~poor & ((active >= candidates.MANY_ACTIVE) | ~affordable)
     if local.any():
         before = ranking.scores.copy()
-        found, confirmed = _polish(model, ranking, local)
+        found = _polish(model, ranking, local)
         # A support that had far to go may have stopped at a lesser peak.
         moved = local & (~found | (ranking.scores > before + checks.LUCK))
         if moved.any() and (better := by_entry(moved)).any():
-            found[better], confirmed[better] = (t[better] for t in _polish(model, ranking, better))
-        doubted[local] = (~found | affordable & (misfit | moved | ~confirmed))[local]
+            _polish(model, ranking, better)
+        doubted[local] = (~found | affordable & (misfit | moved))[local]
 
     runs = list(ranking.offers)
     for chosen, new in sampled(model, doubted & affordable, ranking.best.state, runs):
@@ -62,11 +62,9 @@ def refine(
     return doubted
 
 
-def _polish(model: Model, ranking: Ranking, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Replace the `chosen` results; for which that worked, and which it confirmed, (batch,)."""
-    found, confirmed = np.zeros((2, ranking.batch), dtype=bool)
-    new, found[chosen], confirmed[chosen] = polished(
-        model.select(chosen), ranking.best.select(chosen)
-    )
+def _polish(model: Model, ranking: Ranking, chosen: np.ndarray) -> np.ndarray:
+    """Replace the `chosen` results, and say for which that worked, (batch,)."""
+    found = np.zeros(ranking.batch, dtype=bool)
+    new, found[chosen] = polished(model.select(chosen), ranking.best.select(chosen))
     ranking.offer(chosen, new, np.where(found[chosen], np.inf, -np.inf))
-    return found, confirmed
+    return found

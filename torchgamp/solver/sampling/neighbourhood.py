@@ -24,7 +24,6 @@ class Local(NamedTuple):
     mean: Tensor
     var: Tensor
     support: Tensor
-    settled_var: Tensor  # the part of `var` that would remain if the support were known
     log_evidence: Tensor
 
 
@@ -177,4 +176,4 @@ def _averaged(factors: Factors, active: Tensor) -> Local:
         + options.logsumexp(1).sum()
         + torch.nn.functional.softplus(factors.births).sum()
     )
-    return Local(mean, var, support, var - doubt, log_evidence)
+    return Local(mean, var, support, log_evidence)
