@@ -54,7 +54,8 @@ def candidates(
         yield Candidate(VAMPLayer, 0.5, signals & ~iid & use_vamp, change, centred)
 
     yield from varied("scales", doubts.misfit & ~doubts.failed)
-    yield from varied("rescaled", ~A.even_columns)
+    # With conjugate gradients, a second opinion costs ten times what the first run did.
+    yield from varied("rescaled", ~A.even_columns & (doubts.any() | can_decompose(A.operator)))
     if few_rows:
         return
     yield from varied(
