@@ -98,7 +98,11 @@ class Search:
     ) -> Outcome:
         layer, params, positions = self.layer, model.params, np.flatnonzero(chosen)
         variance: Variance = "entry" if candidate.by_entry else "uniform"
-        if candidate.by_entry or (type(layer), layer.prior) != (candidate.layer, model.prior):
+        if (
+            candidate.by_entry
+            or layer.name != candidate.layer.name
+            or layer.prior is not model.prior
+        ):
             layer = candidate.layer(model.prior, model.channel, variance=variance)
         if candidate.damping < 1 and "damping" not in params.layer:
             damping = model.problem.energy.new_full((1, 1), candidate.damping)
