@@ -53,7 +53,7 @@ class VAMPLayer(LMMSELayer):
         belief = self._extrinsic(posterior, r, r_var, memory.belief, problem)
         memory = Memory(belief, memory.measurements, memory.linear, torch.ones_like(memory.begun))
         x = posterior.mean
-        if "mean" in problem.em.prior:  # an estimated mean is mostly sampling error
+        if problem.em.prior.pools:  # an estimated mean says nothing of an entry that A does not see
             x = problem.prepared.columns.visible(x)
         return State(x, posterior.var, posterior.support, r, r_var, params, memory)
 

@@ -11,7 +11,7 @@ from torchgamp.operators.base import Operator, from_matrix, stack_parts
 from torchgamp.operators.products import multiply
 from torchgamp.parameters import Learn
 
-_BLOCK_ENTRIES = 2**19  # a block of squares that stays in cache
+_BLOCK_ENTRIES = 2**17  # a block of squares that stays in cache
 
 
 class Dense(Operator):
@@ -50,8 +50,12 @@ class Dense(Operator):
         return rows.square().sum(-1).reshape(-1, 1)
 
     def column_gains(self, like: Tensor) -> Tensor:
-        blocks = self.to_matrix(like).split(max(1, _BLOCK_ENTRIES // self.n), -2)
-        return torch.stack([abs2(block).sum(-2) for block in blocks]).sum(0).reshape(-1, self.n)
+        matrix = self.to_matrix(like)
+        first, *rest = matrix.split(max(1, _BLOCK_ENTRIES // self.n), -2)
+        total = first * first.conj()
+        for block in rest:
+            total[..., : block.shape[-2], :].addcmul_(block, block.conj())
+        return total.real.sum(-2).reshape(-1, self.n)
 
     def squared(self) -> Operator:
         return Dense(abs2(self.matrix()))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, floored
+from torchgamp._utils.numerics import abs2, floored, halves
 from torchgamp.parameters import Domain, MStep, Params, Role, slot
 from torchgamp.priors.base import Components
 from torchgamp.priors.slab import Slab, SlabPosterior, shapes_by_mean
@@ -20,15 +20,15 @@ def gaussian_posterior(r: Tensor, r_var: Tensor, mean: Tensor, var: Tensor) -> S
     total = r_var + var
     kept, gain = r_var / total, var / total
     distance = abs2(r - mean)
-    # Updating in place keeps a large batch in cache.
-    half = 1 if r.is_complex() else 0.5
-    evidence = (distance / (total / -half)).add_(kept.log(), alpha=half)
-    return SlabPosterior(evidence, (r * gain).add_(mean * kept), var * kept, (distance, gain))
+    half = halves(r)
+    evidence = torch.addcdiv(kept.log().mul_(half), distance, total, value=-half)
+    centre = torch.addcmul(mean * kept, r, gain)
+    return SlabPosterior(evidence, centre, var * kept, (distance, gain))
 
 
 def against_spike(evidence: Tensor, r: Tensor, r_var: Tensor) -> Tensor:
     """Add the exponent of 1/N(r; 0, r_var) to `evidence`, in place."""
-    return evidence.addcdiv_(abs2(r), r_var, value=1 if r.is_complex() else 0.5)
+    return evidence.addcdiv_(abs2(r), r_var, value=halves(r))
 
 
 def gaussian_update(posterior: SlabPosterior, mass: Tensor, em: MStep, suffix: str = "") -> Params:

@@ -106,8 +106,8 @@ class SpikeSlab(Prior):
                 em.averager(p.expand_as(support))("tau", params["tau"] * support / floored(p))
             )
         elif "tau" in em:
-            growth = row_mean(support) / floored(row_mean(p))
-            new["tau"] = self._capped(params["tau"] * growth)
+            found, expected = support.sum(-1, True), p.expand_as(support).sum(-1, True)
+            new["tau"] = self._capped(params["tau"] * found / floored(expected))
         return new
 
     def log_ratio(self, posterior: Posterior, r: Tensor, r_var: Tensor, params: Params) -> Tensor:

@@ -13,6 +13,7 @@ _PLATEAU_TIGHTENING = 2e-3
 # On an ill-conditioned A the last decibel comes in steps that are far smaller than the error.
 _SLOW_MODE_TIGHTENING = 0.016
 _STALL = 12  # iterations without a new best, after which small steps are only jitter
+_EARLY_CHECKS = (6, 10)  # a check costs a third of an iteration, and few runs stop this early
 _BLOW_UP = 1e4
 _UNSEEN = 1e10  # an r_var this much above the least belongs to an empty column
 
@@ -61,7 +62,8 @@ class Stopping:
             sums[:] = sums.sum(1, keepdims=True)
         step, variance, energy, noise = sums
         error = variance + step  # an estimate that still moves cannot be trusted further
-        self.next_check = iteration + max(self.every, 3 * (iteration < 10))  # few stop this early
+        later = [check for check in _EARLY_CHECKS if check > iteration]
+        self.next_check = later[0] if later else iteration + self.every
         if not self.tol:  # every iteration was asked for, so the latest finite one is the answer
             finite = np.isfinite(error + energy)
             return Decision(finite, np.zeros_like(finite), ~finite)
@@ -105,4 +107,6 @@ def _sums(state: State, previous_x: Tensor) -> np.ndarray:
         step = step / state.params.layer["damping"]
     noise = state.r_var.amin(-1).expand(len(step))
     sums = torch.stack([norm(step, dim=-1), measured_variance(state), norm(state.x, dim=-1), noise])
-    return sums.numpy(force=True).astype(np.float64) ** [[2], [1], [2], [1]]
+    values = sums.numpy(force=True).astype(np.float64)
+    values[::2] **= 2
+    return values

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchgamp._utils.numerics import abs2, halves, sum_abs2, tiny
 from torchgamp._utils.tensors import on_host
 from torchgamp.layers import State
+from torchgamp.operators import Operator
 from torchgamp.priors.slab import OFF_CENTRE
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
@@ -85,6 +86,11 @@ def could_be_luck(log_evidence: Tensor, model: Model) -> np.ndarray:
     o = problem.y.new_zeros(len(problem.y), problem.operator.m)
     unrelated = channel.log_normaliser(problem.y, o, problem.energy, params).sum(-1, keepdim=True)
     return ~(on_host(log_evidence - unrelated) > LUCK)
+
+
+def is_crowded(entries: np.ndarray, operator: Operator) -> np.ndarray:
+    """Whether the `entries` that a fit uses are so many that other supports may fit y as well."""
+    return (entries > operator.m / 2) & (operator.m < operator.n)
 
 
 def is_overfitted(state: State, model: Model, few_rows: bool) -> np.ndarray:

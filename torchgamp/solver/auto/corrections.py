@@ -6,7 +6,7 @@ import torch
 from torchgamp._utils.numerics import abs2, mean_abs2, tiny
 from torchgamp._utils.tensors import on_host
 from torchgamp.layers import State
-from torchgamp.solver.auto.checks import SETTLED_MEAN, Doubts
+from torchgamp.solver.auto.checks import SETTLED_MEAN, Doubts, is_crowded
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.similarity import shared_between_twins, twins
@@ -33,8 +33,7 @@ def for_unrefined(state: State, A: MatrixFacts, doubted: np.ndarray, doubts: Dou
     if (doubted & doubts.ambiguous).any():
         pairs = twins(state.support, A.sketch)
         state = shared_between_twins(state, pairs[:, doubted[pairs[0]]])
-    # With half as many entries as measurements, other supports may fit y as well.
-    crowded = doubted & (on_host((state.x_var / state.r_var).sum(-1)) > m / 2) & (m < n)
+    crowded = doubted & is_crowded(on_host((state.x_var / state.r_var).sum(-1)), A.operator)
     if not crowded.any():
         return state
     least = mean_abs2(state.x) * (1 - m / n) * torch.from_numpy(crowded).to(state.x_var)[:, None]

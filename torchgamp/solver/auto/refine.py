@@ -6,7 +6,7 @@ import numpy as np
 
 from torchgamp._utils.tensors import on_host
 from torchgamp.solver.auto import candidates, checks
-from torchgamp.solver.auto.checks import could_be_luck
+from torchgamp.solver.auto.checks import could_be_luck, is_crowded
 from torchgamp.solver.auto.local import polished
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
@@ -54,10 +54,13 @@ def refine(
 
     runs = list(ranking.offers)
     for chosen, new in sampled(model, doubted & affordable, ranking.best.state, runs):
-        slack = SAMPLER_SLACK + on_host(new.state.support.sum(-1))
+        count = on_host(new.state.support.sum(-1))
+        slack = SAMPLER_SLACK + count
         # On similar columns, message passing overrates its own evidence without limit.
         real = ~could_be_luck(new.log_evidence, model.select(chosen))
         slack[ambiguous[chosen] & real] = np.inf
+        # A few chains average worse over a diffuse posterior than a run that admits it does.
+        slack[(poor & ~failed)[chosen] & is_crowded(count, A.operator)] = SAMPLER_SLACK
         doubted[chosen] = ~ranking.offer(chosen, new, slack)
     return doubted
 
