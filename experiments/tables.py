@@ -46,7 +46,7 @@ def tables(data: Path | None) -> Iterator[tuple[str, np.ndarray, np.ndarray, boo
         yield "Leukemia", file["X"] * 1.0, file["Y"].ravel(), True
 
 
-def genotypes(data: Path, seed: int, draws: int = 16) -> dict[str, tuple[float, float]]:
+def genotypes(data: Path, seed: int, draws: int = 128) -> dict[str, tuple[float, float]]:
     """The median relative error of Xb, and the seconds, for three effects that explain 20% of y."""
     X = np.load(data / "genotypes.npz")["X"][:, :200].astype(float)
     X, rng = StandardScaler().fit_transform(X), np.random.default_rng(seed)

@@ -8,6 +8,7 @@ from sklearn import datasets
 
 import torchgamp as tg
 from experiments.hard_cases import CASES
+from experiments.suite_problems import draw
 from torchgamp.matrices import FAMILIES
 from torchgamp.problems import generator_for, support_oracle
 from torchgamp.solver.auto import matrix
@@ -200,3 +201,15 @@ def test_a_prior_that_allows_no_entry_has_the_evidence_of_noise(algorithm, rng):
 def test_many_entries_of_an_overcomplete_dictionary(seed):
     p = CASES["2× overcomplete DCT"].draw(seed)
     assert tg.nmse_db(tg.solve(p.y, p.A).x, p.x) < -40
+
+
+def test_sampling_error_stays_off_short_columns():
+    """Their rare large values would not average out in the few samples that are drawn."""
+    _, y, A, x, _ = draw(1, 599)
+    result = tg.solve(y, A)
+    assert result.algorithm == "sampling" and tg.nmse_db(result.x, x) < -32
+
+
+def test_a_dense_x_is_not_handed_to_the_sampler():
+    p = CASES["dense x, condition number 100"].draw(2)
+    assert tg.nmse_db(tg.solve(p.y, p.A).x, p.x) < -2

@@ -125,7 +125,7 @@ THRESHOLDS = [
     ("solver.auto.matrix", "SPREAD", math.inf, hard("condition number 100"), 0, within(45)),
     ("solver.auto.matrix", "UNEVEN", math.inf, from_suite, 1088, within(60)),
     ("solver.auto.search", "DIFFUSE_SLACK", 0, wide_labels, 26, spread_out),
-    ("solver.auto.search", "FEW_ROWS", 0, from_suite, 498, within(150)),
+    ("solver.auto.search", "FEW_ROWS", 0, from_suite, 498, within(100)),
     ("solver.auto.candidates", "MANY_ACTIVE", math.inf, hard("AR(1) columns, 0.9"), 0, by("vamp")),
     ("solver.auto.refine", "MANY_ROWS", math.inf, noisy, 0, by("gamp")),
     ("solver.auto.search", "PATIENCE", math.inf, from_suite, 38, within(300)),
@@ -133,9 +133,23 @@ THRESHOLDS = [
     ("solver.sampling.run", "AGREEMENT", math.inf, from_suite, 1026, solved),
     ("solver.sampling.run", "BUDGET", 1, from_suite, 1221, solved),
     ("solver.sampling.run", "LAGGING", 0, from_suite, 501, claimed),
-    ("solver.sampling.run", "TEMPERATURE", 1e-3, from_suite, 682, honest),
+    ("solver.sampling.run", "TEMPERATURE", 1e-3, from_suite, 681, honest),
     ("solver.sampling.run", "UNSOLVED", math.inf, from_suite, 2617, solved),
-    ("solver.sampling.slabs", "RESCALING_COST", 0, from_suite, 2223, solved),
+    ("solver.sampling.slabs", "RESCALING_COST", 0, from_suite, 120, honest),
+    ("solver.sampling.slabs", "CLUSTER", 0, from_suite, 619, honest),
+    ("solver.sampling.supports", "_SPARSITY", -1, from_suite, 288, solved),
+    ("solver.sampling.sampler", "_FITTED_WEIGHTS", -20, from_suite, 501, solved),
+    ("solver.sampling.chains", "TIE", 0, from_suite, 1197, honest),
+    ("solver.sampling.chains", "_CERTAIN", 1e300, from_suite, 593, claimed),
+    ("solver.sampling.neighbourhood", "_WORTH_A_MOVE", math.inf, from_suite, 1535, honest),
+    ("solver.sampling.neighbourhood", "_COMPETING", 1e9, hard("AR(1) columns, 0.9"), 7, by("vamp")),
+    ("solver.auto.matrix", "OVER_CHANCE", 0, from_suite, 24, by("vamp")),
+    ("solver.auto.matrix", "FEW_TERMS", 1e-9, from_suite, 665, honest),
+    ("solver.auto.candidates", "FEW_COLUMNS", 0, from_suite, 709, honest),
+    ("solver.auto.candidates", "LIGHT", 1, from_suite, 78, within(30)),
+    ("solver.auto.candidates", "MODERATE", 1, from_suite, 198, within(50)),
+    ("solver.auto.candidates", "HEAVY", 1, from_suite, 507, within(90)),
+    ("layers.evidence", "PARAMETER_COST", 0, from_suite, 771, solved),
 ]
 
 
@@ -161,3 +175,11 @@ def test_a_support_that_would_take_minutes_is_not_sampled(monkeypatch):
     assert not sampled.can_sample(A, active)
     monkeypatch.setattr(sampled, "MAX_WORK", 2**50)
     assert sampled.can_sample(A, active)
+
+
+def test_similar_columns_do_not_each_add_their_gain_to_sbls_evidence(monkeypatch):
+    _, y, A, _, _ = draw(1, 263)
+    limit = tg.solve(y, A).log_evidence + checks.LUCK
+    assert tg.solve(y, A, algorithm="sbl").log_evidence < limit
+    monkeypatch.setattr("torchgamp.layers.sbl._MAX_GAIN", math.inf)
+    assert tg.solve(y, A, algorithm="sbl").log_evidence > limit

@@ -14,6 +14,10 @@ from torchgamp.solver.auto.ranking import Ranking
 
 MANY_ACTIVE = 32  # from which the sampler is slow, and the neighbours of one support come first
 DENSE = 0.25  # a share of active entries to which EM drifts where y says little
+# Up to which a tall A is decomposed, so that what no x can explain of y shows the noise.
+FEW_COLUMNS = 64
+# Dampings. Even a random A rings without any, and each retry buys stability with iterations.
+LIGHT, MODERATE, HEAVY = 0.95, 0.8, 0.5
 
 
 class Candidate(NamedTuple):
@@ -36,22 +40,24 @@ def candidates(
     """
     doubts, active = ranking.doubts, ranking.active
     iid = A.looks_random & A.even_columns & ~A.has_empty_columns
-    yield Candidate(GAMPLayer, 0.95, iid)
-    yield Candidate(GAMPLayer, 0.8, iid & doubts.failed & (not few_rows))
+    if A.operator.n < min(A.operator.m, FEW_COLUMNS):
+        iid = np.zeros_like(iid)
+    yield Candidate(GAMPLayer, LIGHT, iid)
+    yield Candidate(GAMPLayer, MODERATE, iid & doubts.failed & (not few_rows))
     if A.operator.explicit and not can_decompose(A.operator):
         # This copes with uneven columns far more cheaply than conjugate gradients do.
-        yield Candidate(GAMPLayer, 0.7, doubts.failed & A.nearly_random, by_entry=True)
+        yield Candidate(GAMPLayer, MODERATE, doubts.failed & A.nearly_random, by_entry=True)
 
     use_vamp = np.ones(1, dtype=bool)
     if doubts.failed.any():
         # On a coherent A, VAMP's answer is only a start for the refinement, which needs the matrix.
         use_vamp, cautious = ~A.coherent | A.formable, A.coherent | binary
-        yield Candidate(VAMPLayer, 0.8, doubts.failed & ~cautious)
-        yield Candidate(VAMPLayer, 0.5, doubts.failed & cautious & use_vamp, centred=True)
+        yield Candidate(VAMPLayer, MODERATE, doubts.failed & ~cautious)
+        yield Candidate(VAMPLayer, HEAVY, doubts.failed & cautious & use_vamp, centred=True)
 
     def varied(change: Change, signals: np.ndarray, centred: bool = False) -> Iterator[Candidate]:
-        yield Candidate(GAMPLayer, 0.8, signals & iid, change, centred)
-        yield Candidate(VAMPLayer, 0.5, signals & ~iid & use_vamp, change, centred)
+        yield Candidate(GAMPLayer, MODERATE, signals & iid, change, centred)
+        yield Candidate(VAMPLayer, HEAVY, signals & ~iid & use_vamp, change, centred)
 
     yield from varied("scales", doubts.misfit & ~doubts.failed)
     # With conjugate gradients, a second opinion costs ten times what the first run did.
@@ -61,7 +67,6 @@ def candidates(
     yield from varied(
         "diffuse", doubts.poor & (binary | (active() > DENSE * A.operator.n)), centred=True
     )
-    yield Candidate(VAMPLayer, 0.3, doubts.failed & use_vamp, centred=True)
     yield from varied("capped", doubts.failed | doubts.poor)
     yield from varied("flat", doubts.failed | doubts.poor | doubts.misfit)
 

@@ -22,8 +22,11 @@ ORTHOGONAL = 0.5
 UNEVEN = 14.0
 # A correlation between typical columns that matters, unless chance explains it.
 ALIKE = 0.35
+OVER_CHANCE = 1.2  # since the largest correlation among random columns is itself random
 # The share of the rows below which a low rank lies in the columns, rather than in repeated rows.
 LOW_RANK = 0.8
+# A row is banded if it effectively holds fewer entries than this, and less than one in this many.
+FEW_TERMS = 7.0
 _SKETCH_ROWS = 32
 _PROBED_ROWS = 300  # over all probes, which finds the spread to a tenth
 _SAMPLED_ROWS = 512  # enough to judge the columns of a tall matrix by
@@ -52,7 +55,17 @@ class MatrixFacts:
     def looks_random(self) -> np.ndarray:
         """Whether AAᴴ has about the spread of eigenvalues that independent entries give it."""
         spread, has_empty_rows = self._spread
-        return (spread < SPREAD) & ~has_empty_rows
+        return (spread < SPREAD) & ~has_empty_rows & ~self._banded
+
+    @functools.cached_property
+    def _banded(self) -> np.ndarray:
+        """Whether a row sums too few entries to look Gaussian, as that of a narrow blur does."""
+        if not self.operator.dense:
+            return np.zeros(1, dtype=bool)
+        row = self.operator.to_matrix(self.like)[..., self.operator.m // 2, :].numpy(force=True)
+        squares = abs(row.reshape(-1, self.operator.n)).astype(np.float64) ** 2
+        least = min(FEW_TERMS, self.operator.n / FEW_TERMS)
+        return squares.sum(-1) ** 2 < least * (squares**2).sum(-1)
 
     @property
     def nearly_random(self) -> np.ndarray:
@@ -133,7 +146,7 @@ class MatrixFacts:
         passed = gains / (gains + ridge)
         rank = on_host((counts * passed).sum(-1).square() / (counts * passed.square()).sum(-1))
         chance = np.sqrt(2 * math.log(n) * np.maximum(1 - rank / n, 0) / rank)
-        alike = np.median(likeness, 0) > np.maximum(ALIKE, 1.2 * chance)
+        alike = np.median(likeness, 0) > np.maximum(ALIKE, OVER_CHANCE * chance)
         if found.basis is None:
             return alike
         seen = (abs2(rows.to_matrix(like)).sum(-2) > 0.5).sum(-1)

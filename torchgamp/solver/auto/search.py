@@ -7,7 +7,7 @@ from torchgamp.framing import Posed
 from torchgamp.layers import Guess, Layer, Parameters, State, VAMPLayer, Variance
 from torchgamp.operators.spectrum import can_decompose
 from torchgamp.solver.auto import corrections
-from torchgamp.solver.auto.candidates import Candidate, candidates
+from torchgamp.solver.auto.candidates import HEAVY, Candidate, candidates
 from torchgamp.solver.auto.checks import Doubts, doubts_about, is_overfitted
 from torchgamp.solver.auto.exact import enumerated
 from torchgamp.solver.auto.matrix import MatrixFacts
@@ -71,7 +71,7 @@ class Search:
         """VAMP that is exact about similar columns, if A can be factorised. Says where it won."""
         before = self.ranking.scores.copy()
         if can_decompose(self.facts.operator):
-            self._try(Candidate(VAMPLayer, 0.5, chosen, by_entry=True), chosen)
+            self._try(Candidate(VAMPLayer, HEAVY, chosen, by_entry=True), chosen)
         return self.ranking.scores > before
 
     def _try(self, candidate: Candidate, chosen: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from scipy import special
 
 from torchgamp.solver.sampling.chains import MOVES, Chains, Sample
 from torchgamp.solver.sampling.draws import CHAINS, Draws
-from torchgamp.solver.sampling.regression import Design, abs2
+from torchgamp.solver.sampling.regression import abs2
 
 # The work after which chains that still disagree are averaged as they are: about 0.25 s of a core.
 BUDGET = 2.5e6
@@ -65,7 +65,7 @@ def run(chains: Chains, draws: Draws, gains: np.ndarray) -> Iterator[tuple[int, 
             if lagging.mean() > 0.5:  # a few chains have just found something, and the rest follow
                 settled, spent = False, spent / 2
             if spent > 4 or (swept and (settled or spent > 1)):
-                yield signal, _without_sampling_error(average, chains.design)
+                yield signal, average
                 continue
             others = weights.cumsum()[:-1].searchsorted(uniform)
             kept.append(own.start + np.where(lagging, others, np.arange(CHAINS)))
@@ -113,15 +113,3 @@ def _averaged(
         centre, var, weights @ support.mean(0), log_evidence, estimates, total, samples, each
     )
     return average, weights, between < AGREEMENT * (var @ gains)
-
-
-def _without_sampling_error(average: Average, design: Design) -> Average:
-    """James and Stein's shrinkage of the mean, with each chain counted as one independent draw.
-
-    Small means on similar columns add up, so Ax may move only as far as its own sampling error.
-    """
-    mean, precision = average.mean, np.median(average.samples[-1].given.precision, 0)
-    squares = CHAINS * abs2(mean)
-    error = mean * np.minimum(average.var / (squares + 1e-300), 1) * (squares * precision.mean() < 1)
-    moved = CHAINS * (abs2(error @ design.columns) * precision).sum()
-    return average._replace(mean=mean - error / max(moved, 1))

@@ -129,8 +129,12 @@ class Sampler:
         log_sizes = self.norms.log() if self.mixture.shapes else nothing[0, 0]
         inputs = Inputs(self.A, y, log_precision, odds, mean, log_var, log_sizes)
         if any(t.requires_grad for t in leaves(inputs)):
-            return differentiable(average, inputs)
-        return tuple(map(torch.from_numpy, average[:3]))
+            mean, var, support = differentiable(average, inputs)
+        else:
+            mean, var, support = map(torch.from_numpy, average[:3])
+        precision = torch.from_numpy(np.median(average.samples[-1].given.precision, 0))
+        precision = precision * (log_precision - log_precision.detach()).exp()
+        return mean - _sampling_error(mean, var, self.A, precision), var, support
 
     def _values(self, signal: int, starts: list[tuple[Tensor, Tensor]], most: int) -> np.ndarray:
         estimates = [
@@ -217,6 +221,16 @@ class Sampler:
 
     def _per_chain(self, values: Tensor) -> np.ndarray:
         return values.expand(self.batch, *values.shape[1:]).numpy(force=True).repeat(CHAINS, 0)
+
+
+def _sampling_error(mean: Tensor, var: Tensor, A: Tensor, precision: Tensor) -> Tensor:
+    """The part of `mean` (n,) that is likely chance, with each chain as one independent draw.
+
+    Small means on similar columns add up, so Ax may move only as far as its own sampling error.
+    """
+    squares = CHAINS * abs2(mean)
+    error = mean * (var / floored(var + squares)) * (squares * precision.mean() < 1)
+    return error / (CHAINS * (abs2(A @ error) * precision).sum()).clamp_min(1)
 
 
 def _double(x: Tensor) -> Tensor:

@@ -14,11 +14,12 @@ from torchgamp.solver.sampling.regression import abs2
 _ENERGIES = 2.0 ** np.arange(-56, 17)  # the mean |x|² that a component may have
 # The Dirichlet prior on the shares. The later components stay empty unless the data need them.
 _CONCENTRATIONS = np.array([1.0, 0.07, 0.03])
-_TYPICAL_SHARE = 0.1  # of y, or more, that the active entries explain
+_TYPICAL_SHARE = 0.3  # of y, or more, that the active entries explain
 _CENTRED = 0.7  # the prior probability of a zero mean
 # The nats by which one scale must suit normalised columns better than the given ones. Wrongly
 # normalising a short column magnifies its error, so the two mistakes do not cost the same.
 RESCALING_COST = 4.0
+CLUSTER = 3  # any fewer values would look like a tight cluster
 
 
 class GivenSlab(PerChain):
@@ -79,15 +80,14 @@ class InferredSlab(GivenSlab):
         unit = np.exp2(np.round(np.log2(np.where(total > 0, total, 1))) / 2)
         sizes = sizes / unit
         # An entry within two deviations of the noise cannot be told from a zero.
-        least = np.minimum(4 * noise * np.maximum(used.sum(-1), 1), 3 * _TYPICAL_SHARE)
+        least = np.minimum(4 * noise * np.maximum(used.sum(-1), 1), _TYPICAL_SHARE)
         log_prior = log_prior - np.log1p(least / (means**2 + variances))
         log_prior -= log_sum(log_prior)[:, None]
 
         values = values[:, None] / sizes
         powers = np.stack([np.ones_like(sizes), values.real, abs2(values)], -1)
         fits = (members[:, None] @ powers) @ (half * coefficients) + log_prior[:, None, None]
-        # Any one or two values would look like a tight cluster.
-        fits -= 30.0 * ((counts < 3)[:, None, :, None] & tight)
+        fits -= 30.0 * ((counts < CLUSTER)[:, None, :, None] & tight)  # which rules them out
         by_units = log_sum(fits).sum(-1) - 2 * half * (np.log(sizes) * used).sum(-1)
         self.normalised = normalised = 1 * (by_units[:, 1] - by_units[:, 0] > RESCALING_COST)
         fits = fits[each, normalised]
