@@ -46,7 +46,7 @@ def tables(data: Path | None) -> Iterator[tuple[str, np.ndarray, np.ndarray, boo
         yield "Leukemia", file["X"] * 1.0, file["Y"].ravel(), True
 
 
-def genotypes(data: Path, seed: int, draws: int = 128) -> dict[str, tuple[float, float]]:
+def genotypes(data: Path, seed: int, draws: int) -> dict[str, tuple[float, float]]:
     """The median relative error of Xb, and the seconds, for three effects that explain 20% of y."""
     X = np.load(data / "genotypes.npz")["X"][:, :200].astype(float)
     X, rng = StandardScaler().fit_transform(X), np.random.default_rng(seed)
@@ -71,12 +71,13 @@ def report(name: str, measure: str, figures: dict[str, Any]) -> None:
     )
 
 
-def main(data: Path | None = None, seed: int = 0) -> None:
+def main(data: Path | None = None, seed: int = 0, traits: int = 128) -> None:
     """Print five-fold held-out scores, and the mean time of one fit.
 
     Args:
         data: a folder with riboflavin.npz, leukemia.mat and genotypes.npz.
         seed: for the folds and the simulated traits.
+        traits: how many to simulate on the genotypes.
     """
     warnings.simplefilter("ignore")
     header("Table", "Measure", "torchgamp", "Peer", "Peer")
@@ -90,8 +91,8 @@ def main(data: Path | None = None, seed: int = 0) -> None:
             )
             figures[solver] = found["test_score"].mean() * (-1) ** labels, found["fit_time"].mean()
         report(name, "log-loss" if labels else "R²", figures)
-    if data:
-        report("Genotypes", "error of Xb", genotypes(data, seed))
+    if data and traits:
+        report("Genotypes", "error of Xb", genotypes(data, seed, traits))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from experiments.suite_problems import PRIORS, draw
 from tests.helpers import problem
 from torchgamp.layers import State
 from torchgamp.solver.auto import checks, sampled
+from torchgamp.solver.sampling import slabs
+from torchgamp.solver.sampling.draws import Draws
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchgamp.ConvergenceWarning")
 
@@ -116,7 +118,7 @@ THRESHOLDS = [
     ("solver.auto.checks", "SHARP", 0, all_alike, 0, by("gamp")),
     ("solver.auto.checks", "TIGHT", 2, alike_by_chance, 1, by("sampling")),
     ("solver.auto.checks", "SIGNIFICANT", math.inf, from_suite, 439, honest),
-    ("solver.auto.corrections", "SETTLED_MEAN", 0, from_suite, 246, honest),
+    ("solver.auto.corrections", "SETTLED_MEAN", 0, from_suite, 230, honest),
     ("solver.auto.exact", "MAX_CASES", 2**16, all_given(16, 0.01), 0, not_by("enumeration")),
     ("solver.auto.exact", "_LEAST_NOISE", 0, all_given(12, 1e-30), 0, claimed),
     ("solver.auto.matrix", "ALIKE", 1, from_suite, 192, solved),
@@ -132,14 +134,14 @@ THRESHOLDS = [
     ("solver.auto.similarity", "TWINS", 2, from_suite, 77, honest),
     ("solver.sampling.run", "AGREEMENT", math.inf, from_suite, 1026, solved),
     ("solver.sampling.run", "BUDGET", 1, from_suite, 1221, solved),
-    ("solver.sampling.run", "LAGGING", 0, from_suite, 501, claimed),
+    ("solver.sampling.run", "LAGGING", 0, from_suite, 384, solved),
     ("solver.sampling.run", "TEMPERATURE", 1e-3, from_suite, 681, honest),
     ("solver.sampling.run", "UNSOLVED", math.inf, from_suite, 2617, solved),
     ("solver.sampling.slabs", "RESCALING_COST", 0, from_suite, 120, honest),
-    ("solver.sampling.slabs", "CLUSTER", 0, from_suite, 619, honest),
+    ("solver.auto.search", "BINARY_SLACK", 1, wide_labels, 4, within(60)),
     ("solver.sampling.supports", "_SPARSITY", -1, from_suite, 288, solved),
     ("solver.sampling.sampler", "_FITTED_WEIGHTS", -20, from_suite, 501, solved),
-    ("solver.sampling.chains", "TIE", 0, from_suite, 1197, honest),
+    ("solver.sampling.chains", "TIE", 0, from_suite, 1554, honest),
     ("solver.sampling.chains", "_CERTAIN", 1e300, from_suite, 593, claimed),
     ("solver.sampling.neighbourhood", "_WORTH_A_MOVE", math.inf, from_suite, 1535, honest),
     ("solver.sampling.neighbourhood", "_COMPETING", 1e9, hard("AR(1) columns, 0.9"), 7, by("vamp")),
@@ -183,3 +185,16 @@ def test_similar_columns_do_not_each_add_their_gain_to_sbls_evidence(monkeypatch
     assert tg.solve(y, A, algorithm="sbl").log_evidence < limit
     monkeypatch.setattr("torchgamp.layers.sbl._MAX_GAIN", math.inf)
     assert tg.solve(y, A, algorithm="sbl").log_evidence > limit
+
+
+def test_two_equal_values_are_no_tight_cluster(monkeypatch):
+    def tightest():
+        slab, members = slabs.InferredSlab((0.0, 0.98), np.ones(2), 8), np.zeros((8, 3, 2))
+        members[:, 0] = 1
+        entries, noise = np.tile([0, 1], (8, 1)), np.full((8, 1), 1e-6)
+        slab.resample(np.full((8, 2), 0.7), entries, members, noise, Draws(1))
+        return slab.mean[:, 0].max()
+
+    assert tightest() == 0
+    monkeypatch.setattr(slabs, "CLUSTER", 0)
+    assert tightest() > 0.3

@@ -14,7 +14,7 @@ from torchgamp.operators import Operator
 from torchgamp.priors.slab import OFF_CENTRE
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
-from torchgamp.solver.auto.similarity import are_dependent, twins
+from torchgamp.solver.auto.similarity import are_dependent, has_twins
 from torchgamp.solver.outcome import Outcome, chosen_rows
 from torchgamp.solver.result import Status
 from torchgamp.solver.stopping import measured_variance
@@ -60,14 +60,12 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
     poor |= on_host(measured_variance(state)[:, None] - POOR_FIT * sum_abs2(state.x)) > 0
     if model.prior.separable:
         misfit |= misses_a_scale(state, problem.operator.m)
-        if problem.em.channel.pools and not model.channel.gaussian:
-            misfit |= on_host(state.support.sum(-1)) < FEW_ACTIVE
         if whitens:
             ambiguous |= np.broadcast_to(A.coherent, chosen.shape)[chosen]
         if whitens and A.spectrum.basis is not None:
             ambiguous |= are_dependent(state.support, chosen_rows(A.whitened, chosen))
         elif not A.operator.orthonormal_rows:
-            ambiguous[twins(state.support, chosen_rows(A.sketch, chosen))[0]] = True
+            ambiguous |= has_twins(state.support, chosen_rows(A.sketch, chosen))
     # Luck needs a choice to act on, of the support or of the noise, and a run that claims a fit.
     chooses = bool(problem.em.channel.pools) or on_host(state.support.amin(-1)) < 0.5
     failed |= chooses & (ambiguous | ~poor) & could_be_luck(outcome.log_evidence, model)
@@ -93,21 +91,23 @@ def is_crowded(entries: np.ndarray, operator: Operator) -> np.ndarray:
     return (entries > operator.m / 2) & (operator.m < operator.n)
 
 
-def is_overfitted(state: State, model: Model, few_rows: bool) -> np.ndarray:
+def is_overfitted(state: State, model: Model, few_rows: bool, even: np.ndarray) -> np.ndarray:
     """Whether EM has fitted its parameters to so few entries that they may hide others.
 
-    A slab can close in on values that are alike by chance. With `few_rows`, the noise can also
-    swallow whatever one or two entries leave of y.
+    A slab can close in on values that are alike by chance, or miss the scale of short columns
+    unless all are `even`. The noise can swallow whatever one or two entries leave of y, if it is
+    not Gaussian or there are `few_rows`.
     """
-    tunes_noise = few_rows and bool(model.problem.em.channel.pools)
-    if not ((model.fits_a_mean or tunes_noise) and (state.support.sum(-1) < SETTLED_MEAN).any()):
-        return np.zeros(len(state.x), dtype=bool)
+    few = on_host(state.support.sum(-1)) < SETTLED_MEAN
+    if not (few.any() and any(em.pools for em in model.problem.em)):
+        return np.zeros_like(few)
     active = state.support > 0.5
     values, count = (state.x / state.support).where(active, 0), on_host(active.sum(-1))
     energy, noise = on_host(abs2(values).sum(-1)), on_host((state.r_var * active).sum(-1))
-    alike = on_host(abs2(values.sum(-1))) > TIGHT**2 * count * energy
-    closed_in = model.fits_a_mean & alike & (count < SETTLED_MEAN)
-    return (closed_in | tunes_noise & (count < FEW_ACTIVE)) & (noise > SHARP * energy)
+    alike = model.fits_a_mean & (on_host(abs2(values.sum(-1))) > TIGHT**2 * count * energy)
+    swallowed = bool(model.problem.em.channel.pools) & (count < FEW_ACTIVE)
+    blurred = (alike | ~even | swallowed & few_rows) & (noise > SHARP * energy)
+    return few & (blurred | swallowed & (not model.channel.gaussian))
 
 
 def misses_a_scale(state: State, m: int) -> np.ndarray:

@@ -22,6 +22,7 @@ PATIENCE = 30  # iterations without progress, after which the next candidate is 
 FEW_ROWS = 40  # up to which the sampler finds x sooner than more candidates would
 # Nats by which a few entries must beat many. EM's one support stands for many that y allows.
 DIFFUSE_SLACK = 5.0
+BINARY_SLACK = 4.0  # on tol, since single bits hide no sharp peak that a slow run could yet find
 
 
 def search(
@@ -33,9 +34,11 @@ def search(
     if limits.tol and (exact := enumerated(model)) is not None:
         observe(everyone, exact.state)
         return exact
-    found = Search(layer, model, guess, limits._replace(patience=PATIENCE), observe)
+    tol = limits.tol * (BINARY_SLACK if model.channel.binary else 1)
+    found = Search(layer, model, guess, limits._replace(tol=tol, patience=PATIENCE), observe)
     ranking = found.try_candidates()
-    overfitted = is_overfitted(ranking.best.state, model, model.problem.operator.m <= FEW_ROWS)
+    few_rows, even = model.problem.operator.m <= FEW_ROWS, found.facts.even_columns
+    overfitted = is_overfitted(ranking.best.state, model, few_rows, even)
     if limits.tol and (ranking.doubts.any() | overfitted).any():
         doubted = refine(model, found.facts, ranking, overfitted, found.try_by_entry)
         state = corrections.for_unrefined(ranking.best.state, found.facts, doubted, ranking.doubts)

@@ -8,6 +8,7 @@ from torchgamp._utils.numerics import abs2
 from torchgamp.layers import State
 
 TWINS = 0.92  # a correlation that the 32 rows of a sketch do not show by chance
+FEW_ENTRIES = 16
 _BLOCK = 1024  # columns that are compared with each other at once
 
 
@@ -28,15 +29,36 @@ def are_dependent(support: Tensor, A: Tensor) -> np.ndarray:
     return torch.cat(found).numpy(force=True)
 
 
+def has_twins(support: Tensor, sketch: Tensor) -> np.ndarray:
+    """Whether an active column is nearly equal to another one, (batch,).
+
+    A run may give one twin everything. Where few entries are active, that is a large error, and
+    comparing them with every column is cheap.
+    """
+    active = support > 0.5
+    few = active.sum(-1, keepdim=True) < FEW_ENTRIES
+    found = np.zeros(len(active), dtype=bool)
+    if not few.all():
+        found[twins(support, sketch)[0]] = True
+    if not few.any():
+        return found
+    active, units = active & few, torch.nn.functional.normalize(sketch, dim=-2)
+    for signals, columns in zip(_sharing(len(active), sketch), units, strict=True):
+        own = active[signals]
+        for used in own.any(0).nonzero()[:, 0].split(max(1, _BLOCK**2 // active.shape[1])):
+            copies = ((columns[:, used].mH @ columns).abs() > TWINS).sum(-1)
+            found[signals] |= (own[:, used] & (copies > 1)).any(-1).numpy(force=True)
+    return found
+
+
 def twins(support: Tensor, sketch: Tensor) -> np.ndarray:
     """Signal, entry and entry, (3, pairs), where both are active and have nearly equal columns.
 
-    Message passing splits an entry between twins, so inactive columns need no comparing.
+    Message passing mostly splits an entry between twins.
     """
     active = support.numpy(force=True) > 0.5
-    groups = [np.arange(len(active))] if len(sketch) == 1 else np.arange(len(active))[:, None]
     found = [np.zeros((3, 0), dtype=int)]
-    for signals, rows in zip(groups, sketch.numpy(force=True), strict=True):
+    for signals, rows in zip(_sharing(len(active), sketch), sketch.numpy(force=True), strict=True):
         used = np.flatnonzero(active[signals].any(0))
         first, second = used[_similar(torch.from_numpy(rows.T[used]))]
         if len(first):
@@ -52,6 +74,11 @@ def shared_between_twins(state: State, pairs: np.ndarray) -> State:
     counts = torch.from_numpy(copies).to(state.x_var)
     x_var = state.x_var + (counts - 1) * abs2(state.x)
     return state._replace(x_var=x_var, support=state.support / counts)
+
+
+def _sharing(batch: int, sketch: Tensor) -> np.ndarray:
+    """The signals that each matrix of `sketch` measured, (matrices, signals)."""
+    return np.arange(batch).reshape(len(sketch), -1)
 
 
 def _similar(columns: Tensor) -> np.ndarray:
