@@ -49,7 +49,8 @@ class Neighbours(tg.Support):
     def forward(self, evidence, log_odds, params, shape):
         return (evidence + log_odds + params["pairs"][:, 1, 1:] - 0.25).sigmoid()
 
-    def update(self, support, params, em):
+    def update(self, found, params, em):
+        support = found.support.probability
         states = torch.stack([1 - support, support], 1)
         pairs = states[..., 1:] @ states[..., :-1].mT / (support.shape[-1] - 1)
         return {"pairs": pairs} if "pairs" in em else {}

@@ -207,7 +207,8 @@ def test_sampling_error_stays_off_short_columns():
     """Their rare large values would not average out in the few samples that are drawn."""
     _, y, A, x, _ = draw(1, 599)
     result = tg.solve(y, A)
-    assert result.algorithm == "sampling" and tg.nmse_db(result.x, x) < -32
+    assert result.algorithm == "sampling"
+    assert tg.nmse_db(result.x, x) < -32
 
 
 def test_a_dense_x_is_not_handed_to_the_sampler():

@@ -5,7 +5,6 @@ import torch
 
 import torchgamp as tg
 from tests.helpers import gap_to_oracle, problem
-from torchgamp.layers import sbl
 from torchgamp.layers.linear import Belief, Cholesky, Probing, rotate
 from torchgamp.matrices import FAMILIES
 from torchgamp.operators import Dense
@@ -16,7 +15,7 @@ from torchgamp.problems import generator_for
 
 @pytest.fixture(params=[0, 2**27], ids=["probing", "cholesky"])
 def _each_linear_step(request, monkeypatch):
-    monkeypatch.setattr(sbl, "_EXACT_WORK", request.param)
+    monkeypatch.setattr("torchgamp.operators.spectrum._EXACT_WORK", request.param)
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])

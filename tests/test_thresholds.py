@@ -74,6 +74,16 @@ def too_certain_weights(seed):
     return tg.solve(A @ x, A, tg.BernoulliGauss(weights=weights)), x
 
 
+def reversed_weights(seed):
+    weights = tg.problems.paper_weights(600)
+    y, A, x, _ = tg.problems.synthetic(300, 0.7 * weights, seed=seed)
+    return tg.solve(y[0], A, tg.BernoulliGauss(weights=(1.0001 - weights).clamp(max=1))), x[0]
+
+
+def below(decibels):
+    return lambda result, x: tg.nmse_db(result.x, x) < decibels
+
+
 def solved(result, x):
     return tg.nmse_db(result.x, x) < -20
 
@@ -109,8 +119,9 @@ def within(iterations):
 # The module, the threshold, a value that switches it off, the problem, its seed, and what holds.
 THRESHOLDS = [
     ("solver.sampling.run", "RARE", 0, from_suite, 513, claimed),
-    ("solver.auto.refine", "SAMPLER_SLACK", 0, from_suite, 2258, honest),
-    ("priors.variants", "CEILING", 1.0, too_certain_weights, 12, solved),
+    ("solver.auto.refine", "SAMPLER_SLACK", 0, from_suite, 107, honest),
+    ("solver.auto.candidates", "BOLD", 1, too_certain_weights, 16, solved),
+    ("priors.calibrated", "_MAX_RATE", 1e9, reversed_weights, 3, below(-38)),
     ("solver.auto.candidates", "DENSE", 1, from_suite, 827, calibrated),
     ("solver.auto.checks", "FEW_ACTIVE", 0, from_suite, 329, solved),
     ("solver.auto.checks", "LUCK", -math.inf, from_suite, 2346, honest),
@@ -126,7 +137,7 @@ THRESHOLDS = [
     ("solver.auto.matrix", "ORTHOGONAL", -1, hard("DCT rows"), 0, by("vamp")),
     ("solver.auto.matrix", "SPREAD", math.inf, hard("condition number 100"), 0, within(45)),
     ("solver.auto.matrix", "UNEVEN", math.inf, from_suite, 1088, within(60)),
-    ("solver.auto.search", "DIFFUSE_SLACK", 0, wide_labels, 26, spread_out),
+    ("solver.auto.candidates", "DIFFUSE_SLACK", 0, wide_labels, 26, spread_out),
     ("solver.auto.search", "FEW_ROWS", 0, from_suite, 498, within(100)),
     ("solver.auto.candidates", "MANY_ACTIVE", math.inf, hard("AR(1) columns, 0.9"), 0, by("vamp")),
     ("solver.auto.refine", "MANY_ROWS", math.inf, noisy, 0, by("gamp")),

@@ -102,7 +102,7 @@ def test_each_config_trains_and_saves(config, tmp_path, capsys):
     assert "untrained" in capsys.readouterr().out
     (saved,) = tmp_path.rglob("net.pt")
     assert tg.load(saved).layers == 2
-    assert saved.with_name("weights.png").exists()
+    assert saved.with_name("layers.png" if "mimo" in config.name else "weights.png").exists()
 
 
 def test_a_config_saved_on_windows_and_a_misspelt_one(tmp_path, capsys):

@@ -2,18 +2,22 @@
 
 from torchgamp import operators, problems
 from torchgamp._utils.numerics import nmse_db
-from torchgamp.channels import AWGN, Channel, Likelihood, Logistic, Outliers, Quantized
+from torchgamp.channels import AWGN, Channel, Likelihood, Logistic, Magnitude, Outliers, Quantized
 from torchgamp.framing import Estimate
 from torchgamp.imaging import inpaint
 from torchgamp.layers import AMPLayer, GAMPLayer, Layer, SBLLayer, VAMPLayer
 from torchgamp.networks import PriorEncoder, Unrolled, load, save
 from torchgamp.parameters import EM, Groups, Learn, Shared, Smooth
 from torchgamp.priors import (
+    Alphabet,
     BernoulliGauss,
+    Calibrated,
     Denoiser,
     Gaussian,
     GaussianMixture,
+    Joint,
     Laplace,
+    Markov,
     NonNegative,
     Prior,
     Slab,
@@ -27,7 +31,9 @@ __all__ = [
     "AWGN",
     "EM",
     "AMPLayer",
+    "Alphabet",
     "BernoulliGauss",
+    "Calibrated",
     "Channel",
     "ConvergenceWarning",
     "Denoiser",
@@ -36,11 +42,14 @@ __all__ = [
     "Gaussian",
     "GaussianMixture",
     "Groups",
+    "Joint",
     "Laplace",
     "Layer",
     "Learn",
     "Likelihood",
     "Logistic",
+    "Magnitude",
+    "Markov",
     "NonNegative",
     "Outliers",
     "Prior",

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchgamp._utils.numerics import abs2
 from torchgamp._utils.tensors import match_precision
 from torchgamp.parameters import ByEM, Learned, Params, Part
-from torchgamp.priors.spike_slab import activity
+from torchgamp.priors import SpikeSlab
 
 _MAX_CLASSES = 100  # entries with different parameters are merged into this many
 _DOUBLE = torch.ones((), dtype=torch.float64)
@@ -35,9 +35,10 @@ class ScalarModel:
     def __init__(self, prior: Any, is_complex: bool) -> None:
         if not (prior.separable and hasattr(prior, "slab")):
             raise ValueError("state evolution needs a separable prior: a SpikeSlab of any slab")
-        self.prior, self.is_complex = prior, is_complex
         params = known_values(prior)
-        params |= {"weights": activity(params), "tau": _DOUBLE.reshape(1, 1)}
+        params |= {"weights": prior.support.activity(params), "tau": _DOUBLE.reshape(1, 1)}
+        self.prior = prior = SpikeSlab(prior.slab)
+        self.is_complex = is_complex
         mean, var = prior.moments(params, _DOUBLE, is_complex)
         self.variance, self.energy = var.mean().item(), (abs2(mean) + var).mean().item()
         classes = var.flatten().argsort().tensor_split(min(len(var), _MAX_CLASSES))
@@ -52,7 +53,7 @@ class ScalarModel:
         r, area = self._grid(s)
         r_var = _DOUBLE.new_full((1, 1), s)
         posterior = self.prior(r, r_var, self.params)
-        slab, p = posterior.statistics
+        slab, _, p = posterior.statistics
         log_spike = area.log() - abs2(r) / (s if self.is_complex else 2 * s)
         density = (1 - p) * log_spike.softmax(-1) + p * (log_spike + slab.evidence).softmax(-1)
         return (self.shares @ (density * posterior.var).sum(-1)).item()

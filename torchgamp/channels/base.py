@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, halves, log_normal, mean_abs2
+from torchgamp._utils.numerics import abs2, floored, halves, log_normal, mean_abs2
 from torchgamp.parameters import MStep, Params, Part
 
 Ranges = dict[str, tuple[Tensor, Tensor]]
@@ -17,8 +17,15 @@ class Channel(Part):
     additive = True  # y is z plus noise, so it shows the size of z and can be compared with it
     gaussian = False  # y is z plus N(0, params["noise_var"]), which layers then treat exactly
     discrete = False  # y has a probability rather than a density, so it has no unit
+    phaseless = False  # y is a real magnitude, which joins the two parts of a complex z
+    ordered = False  # a larger z tends to give a larger y
     binary = False  # y takes two values
     shortcuts = ("gaussian", "log_normaliser", "as_mixture")
+
+    @property
+    def may_be_symmetric(self) -> bool:
+        """Whether y might not tell z from −z."""
+        return not (self.additive or self.ordered)
 
     def encode(self, y: Tensor) -> Tensor:
         """Check y (batch, m) and return the form that the other methods take, (batch, m) or
@@ -76,3 +83,12 @@ class Channel(Part):
         raise NotImplementedError(
             f"{type(self).__name__} cannot draw measurements; give it a `simulate` method"
         )
+
+
+def noise_step(q: Tensor, u: Tensor, params: Params, em: MStep) -> Params:
+    """A scoring step for Gaussian noise that is added to z. Were y = z + noise, it would land on
+    the maximum at once.
+    """
+    noise, average = params["noise_var"], em.averager()
+    step = average("noise_var", abs2(q) - u) / floored(average("noise_var", u * u))
+    return {"noise_var": floored(torch.maximum(noise + step, 0.3 * noise))}

@@ -18,7 +18,7 @@ class Logistic(Channel):
     """y is 1 with probability sigmoid(z + offset), and else 0. `EM()` estimates the offset."""
 
     scalable = additive = supports_complex = False
-    discrete = binary = True
+    discrete = binary = ordered = True
 
     def __init__(self, offset: Any = 0.0) -> None:
         super().__init__()

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, floored, mean_abs2, normal_like
+from torchgamp._utils.numerics import floored, mean_abs2, normal_like
 from torchgamp._utils.tensors import Stored, can_inspect, match_precision
 from torchgamp.channels.awgn import NOISE_VAR
-from torchgamp.channels.base import Channel, Ranges
+from torchgamp.channels.base import Channel, Ranges, noise_step
 from torchgamp.parameters import Domain, MStep, Params, slot
 
 
@@ -20,7 +20,7 @@ class Quantized(Channel):
     complex z, the real and imaginary parts of y each hold an index.
     """
 
-    additive, discrete = False, True
+    additive, discrete, ordered = False, True, True
 
     def __init__(self, thresholds: Any, var: Any = None) -> None:
         super().__init__()
@@ -78,10 +78,7 @@ class Quantized(Channel):
         if "noise_var" not in em:
             return {}
         q, u = self(y, o, v, params)
-        # A scoring step; on unquantised data it would land on the maximum at once.
-        noise, average = params["noise_var"], em.averager()
-        step = average("noise_var", abs2(q) - u) / floored(average("noise_var", u * u))
-        return {"noise_var": floored(torch.maximum(noise + step, 0.3 * noise))}
+        return noise_step(q, u, params, em)
 
     def simulate(self, z: Tensor, params: Params, generator: torch.Generator) -> Tensor:
         noisy, edges = z + params["noise_var"].sqrt() * normal_like(z, generator), self.thresholds()

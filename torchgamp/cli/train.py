@@ -1,6 +1,7 @@
 """`torchgamp train`."""
 
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -10,13 +11,14 @@ from torchgamp import Unrolled, save
 from torchgamp.training import evaluate, learned_probabilities, plot_layers, plot_weights
 from torchgamp.training.baseline import linear_nmse_db
 from torchgamp.training.configured import ConfiguredModule
-from torchgamp.training.data import SeededData
+from torchgamp.training.data import Batch, SeededData
 
 
 class _Parser(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="a checkpoint to resume from")
         parser.link_arguments("data.A", "model.A", apply_on="instantiate")
+        parser.link_arguments("data.points", "model.points", apply_on="instantiate")
 
 
 def main(argv: list[str]) -> None:
@@ -63,9 +65,22 @@ def _report(net: Unrolled, data: SeededData, untrained: torch.Tensor, folder: Pa
     if "x" in first and isinstance(data.A, torch.Tensor) and not data.A.is_complex():
         print(f"Linear estimator with the training set's variances: {linear_nmse_db(data):.2f} dB")
     plot_layers({"untrained": untrained, "trained": trained}, folder / "layers.png")
+    if data.points is not None:
+        print(f"Symbol errors: {_symbol_errors(net, data.points, batches):.3%}")
+        print(f"Saved net.pt and layers.png in {folder}")
+        return
     learned, truth = learned_probabilities(net, first["y"]), data.probabilities
     plot_weights(learned, folder / "weights.png", truth)
     if truth is not None and min(truth.std(), learned.std()) > 1e-4:
         correlation = torch.corrcoef(torch.stack([learned, truth.to(learned)]))[0, 1]
         print(f"Correlation of the learned τ·w with the true profile: {correlation:.3f}")
     print(f"Saved net.pt, layers.png and weights.png in {folder}")
+
+
+@torch.no_grad()
+def _symbol_errors(net: Unrolled, points: torch.Tensor, batches: Iterable[Batch]) -> float:
+    wrong = []
+    for batch in batches:
+        chances = net.probabilities(batch["y"].to(net.device), batch["A"].to(net.device))
+        wrong.append(points[chances.argmax(-1).cpu()] != batch["x"])
+    return torch.cat(wrong).float().mean().item()

@@ -34,10 +34,11 @@ class Frame:
     batch: tuple[int, ...]
     in_shape: tuple[int, ...]
     out_shape: tuple[int, ...]
+    stacked: bool  # these five are a `Layout`
+    vectors: int
     x_unit: Tensor  # (batch or 1, 1)
     y_unit: Tensor
     is_complex: bool
-    stacked: bool  # whether complex measurements became two real ones each
     roles: dict[Key, Role]
     names: dict[str, Key]  # by which the user knows the parameters
 
@@ -55,7 +56,7 @@ class Frame:
         )
         flat = match_precision(flat, self.x_unit)
         if self.stacked and role.of_measurements and role.shape is None and flat.shape[-1] > 1:
-            flat = flat.repeat(1, 2)
+            flat = flat.unflatten(-1, (self.vectors, -1)).repeat(1, 1, 2).flatten(1)
         for _ in range(role.power):  # one factor at a time: the square of a unit may overflow
             flat = flat / self._unit(role)
         return flat
@@ -80,6 +81,10 @@ class Frame:
         """(batch, n) in the layer's units to (*batch, *in_shape) in the user's."""
         return self._unflattened(x * self.x_unit, self.in_shape)
 
+    def by_point(self, values: Tensor) -> Tensor:
+        """(batch, n, points) to (*batch, *in_shape, points)."""
+        return self._unflattened(values, (*self.in_shape, values.shape[-1]))
+
     def log_density(self, value: Tensor, rows: Tensor | int) -> Tensor:
         """A log-density (batch, 1) of `rows` measurements, in the user's shape and units."""
         unit = self.y_unit / math.sqrt(2) if self.stacked else self.y_unit
@@ -97,7 +102,7 @@ class Frame:
             elif value.shape[-1] == 1 and not role.per_entry:
                 shape = ()
             elif self.stacked and role.of_measurements:
-                value = value.unflatten(-1, (2, -1)).mean(-2)
+                value = value.unflatten(-1, (self.vectors, 2, -1)).mean(-2).flatten(1)
             value = value.expand(math.prod(self.batch), math.prod(shape))
             outside[name] = self._unflattened(value, shape)
         return outside

@@ -32,17 +32,30 @@ def measurements(y: Any, operator: Operator) -> tuple[Tensor, tuple[int, ...]]:
     return tensor.reshape(math.prod(batch), operator.m), batch
 
 
-def check_fit(layer: Layer, operator: Operator, y: Tensor, real: bool) -> None:
+def check_fit(
+    layer: Layer, operator: Operator, y: Tensor, real: bool, batch: tuple[int, ...]
+) -> None:
     """Raise unless what each part declares suits the others and the data."""
     layer.check(operator)
-    if not (y.is_complex() or operator.is_complex):
+    if layer.prior.joint and not (batch and batch[-1]):
+        raise ValueError(
+            f"y has the batch shape {batch}, but Joint needs (..., vectors, m) with at least one "
+            "vector; stack the vectors that share a support"
+        )
+    if layer.prior.joint and layer.channel.phaseless and real and operator.is_complex:
+        raise ValueError("real=True does not work with both Joint and Magnitude; leave it out")
+    if layer.prior.is_complex and real:
+        raise ValueError("real=True, but the prior's points are complex; leave it out")
+    if layer.channel.phaseless and y.is_complex():
+        raise ValueError("y is complex, but magnitudes are real; pass y.abs()")
+    if not (y.is_complex() or operator.is_complex or layer.prior.is_complex):
         return
     if not layer.channel.supports_complex:
         raise ValueError(
             f"{type(layer.channel).__name__} models real measurements, but y or A is complex; "
             "stack their real and imaginary parts, or use AWGN, Outliers or Quantized"
         )
-    if not (y.is_complex() or layer.channel.additive):
+    if not (y.is_complex() or layer.channel.additive or layer.channel.phaseless):
         raise ValueError("A is complex but y is real; give y a real and an imaginary part")
     if not real and not layer.prior.supports_complex:
         raise ValueError("this prior models a real x, but y or A is complex; pass real=True")

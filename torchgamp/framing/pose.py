@@ -5,17 +5,15 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import floored
-from torchgamp._utils.tensors import can_inspect, require_finite, working_dtype
+from torchgamp._utils.tensors import can_inspect, require_finite
 from torchgamp.framing.frame import Frame, Reading
-from torchgamp.framing.inputs import check_fit, measurements
+from torchgamp.framing.layout import laid_out
 from torchgamp.framing.units import choose_units, divided
 from torchgamp.layers import Key, Layer, MSteps, Parameters, Problem
 from torchgamp.operators import Operator, as_operator
-from torchgamp.operators.base import stack_parts
 from torchgamp.operators.cache import Cache
 from torchgamp.parameters import ByEM, Learned, MStep, Slot
 
@@ -34,25 +32,9 @@ def pose(
 
     `fixed` overrides parameters for this call.
     """
-    operator = as_operator(A, y)
-    y, batch = measurements(y, operator)
-    in_shape, out_shape = operator.in_shape, operator.out_shape
-    like, is_complex = y.real.new_ones(1, 1), y.is_complex() or operator.is_complex
-    check_fit(layer, operator, y, real)
-    operator = operator.ready_for(like)
-    if operator.batch_shape and (operator.batch_shape != batch or len(batch) > 1):
-        maps = torch.arange(math.prod(operator.batch_shape), device=y.device)
-        operator = operator.select(maps.reshape(operator.batch_shape).expand(batch).flatten())
-    if (
-        layer.channel.additive
-        and not operator.orthonormal_rows
-        and (gains := operator.row_gains(like)) is not None
-    ):
-        y = y * (gains > 0)
-    y = layer.channel.encode(y.to(working_dtype(y.dtype, torch.complex64)) if is_complex else y)
-    stacked = is_complex and real
-    if stacked:
-        y, operator = stack_parts(y), operator.stacked()
+    y, operator, layout = laid_out(layer, y, as_operator(A, y), real)
+    like = y.real.new_ones(1, 1)
+    layer.prior.check(layout.in_shape)
 
     names, slots = named_slots(layer)
     unknown = [name for name in fixed or {} if name not in names]
@@ -60,7 +42,7 @@ def pose(
         raise ValueError(f"params has the key {unknown[0]!r}; use one of {sorted(names)}")
     overrides = {names[name]: value for name, value in (fixed or {}).items()}
     estimated = {key: slot for key, slot in slots.items() if key not in overrides}
-    shapes = in_shape, (2, *out_shape) if stacked else out_shape
+    shapes = layout.in_shape, layout.measured_shape
     em = MSteps(*[_m_step(part, estimated, shapes, like) for part in ("prior", "channel")])
     squared_norm = _squared_norm(operator, like)
     units = choose_units(layer, y, squared_norm / operator.m, em.couples_signals())
@@ -69,12 +51,12 @@ def pose(
     y = divided(y, units.y)
 
     roles = {key: slot.role for key, slot in slots.items()}
-    frame = Frame(
-        batch, in_shape, out_shape, units.x, units.y, y.is_complex(), stacked, roles, names
-    )
+    frame = Frame(*layout, units.x, units.y, y.is_complex(), roles, names)
     energy = floored(layer.channel.energy(y))
     signal_energy = energy * operator.m / squared_norm
-    problem = Problem(y, operator, squared_norm, energy, signal_energy, in_shape, em, Cache(A))
+    problem = Problem(
+        y, operator, squared_norm, energy, signal_energy, layout.in_shape, em, Cache(A)
+    )
     return Posed(problem, frame, *_given(slots, frame, overrides))
 
 

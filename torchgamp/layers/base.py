@@ -1,5 +1,6 @@
 """What the drivers need from an algorithm: one pure iteration, state to state."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -8,10 +9,11 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, halves, l1_minimax, least_noise, row_mean
-from torchgamp._utils.tensors import without_autocast
+from torchgamp._utils.tensors import can_inspect, without_autocast
 from torchgamp.channels import AWGN, Channel
 from torchgamp.layers.evidence import prior_share
 from torchgamp.layers.state import Guess, Key, Parameters, Problem, State
+from torchgamp.layers.symmetry import is_symmetric, spectral_guess
 from torchgamp.operators import Operator
 from torchgamp.parameters import EM, Domain, MStep, Params, Part, Role, Slot, slot
 from torchgamp.priors import BernoulliGauss, Posterior, Prior
@@ -99,6 +101,7 @@ class Layer(Part):
         params = self.completed(params, problem)
         batch, n = problem.y.shape[0], problem.operator.n
         mean, var = self.prior.moments(params.prior, problem.signal_energy, problem.y.is_complex())
+        guess = self._off_zero(guess, problem, params)
         if guess is not None:
             mean, var = guess.x.where(guess.usable, mean), guess.x_var.where(guess.usable, var)
             values = dict(params.items())
@@ -126,6 +129,16 @@ class Layer(Part):
             params.layer,
         )
 
+    def spectral_guess(self, problem: Problem, params: Parameters, seed: int = 0) -> Guess:
+        """A start for a y that does not tell z from −z."""
+        invert = functools.partial(self.rough_inverse, problem=problem)
+        return spectral_guess(self.channel, problem, params.channel, invert, seed)
+
+    def rough_inverse(self, z: Tensor, problem: Problem) -> Tensor:
+        """An x for which Ax is near the projection of z, (batch, m), onto the range of A."""
+        operator = problem.operator
+        return operator.rmatvec(z) * (min(operator.m, operator.n) / problem.squared_norm)
+
     def begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
         """Add the algorithm's memory to the first state."""
         return state
@@ -149,6 +162,13 @@ class Layer(Part):
             self.prior.update(posterior, params.prior, problem.em.prior)
         )
 
+    def finished(self, state: State) -> State:
+        """`state` without its memory, and with the probabilities of a discrete prior's points."""
+        if not self.prior.discrete:
+            return state._replace(memory=None)
+        chances = self.prior.probabilities(state.r, state.r_var, state.params.prior)
+        return state._replace(memory=None, probabilities=chances)
+
     def log_evidence(self, state: State, problem: Problem) -> Tensor:
         """The negative free energy of `state`, (batch, 1), which approximates log p(y)."""
         if state.r_var.shape[-1] == 1:  # the same floor as the measurements' share has
@@ -171,6 +191,20 @@ class Layer(Part):
         v = state.x_var.sum(-1, keepdim=True) * problem.squared_norm / (operator.m * operator.n)
         z = operator.matvec(state.x)
         return z, v, self._settled_residual(z, v, state, problem)
+
+    def _off_zero(self, guess: Guess | None, problem: Problem, params: Parameters) -> Guess | None:
+        """`guess`, completed for the signals that could not leave x = 0."""
+        stuck = is_symmetric(self.channel, problem, params)
+        if stuck is None:
+            return guess
+        stuck = stuck if guess is None else stuck & ~guess.usable
+        if can_inspect(stuck) and not stuck.any():
+            return guess
+        new = self.spectral_guess(problem, params)
+        if guess is None:
+            return new._replace(usable=stuck)
+        x, x_var = new.x.where(stuck, guess.x), new.x_var.where(stuck, guess.x_var)
+        return Guess(x, x_var, guess.params, guess.usable | stuck)
 
     def _bethe_fit(self, z: Tensor, v: Tensor, q: Tensor, state: State, problem: Problem) -> Tensor:
         wider = v + least_noise(v) * problem.energy

@@ -19,7 +19,7 @@ def resolved_posterior(
 
     Far above the noise it is a difference of huge terms, but no longer depends on the noise.
     """
-    if prior.separable:
+    if prior.entrywise:
         r_var = torch.maximum(r_var, torch.finfo(r_var.dtype).eps ** 0.6 * abs2(r))
     return prior(r, r_var, params, problem.shape), r_var
 

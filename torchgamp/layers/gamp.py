@@ -8,6 +8,7 @@ from torch import Tensor
 from torchgamp._utils.numerics import blend, floored, row_mean
 from torchgamp.layers.base import Layer, corrected, damping_of_measurements
 from torchgamp.layers.state import Guess, Problem, State
+from torchgamp.layers.symmetry import positive_on_average
 from torchgamp.operators import Operator
 
 
@@ -44,7 +45,8 @@ class GAMPLayer(Layer):
 
     def begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
         q = state.x.new_zeros(state.x.shape[0], problem.operator.m)
-        if guess is not None:
+        # Where both signs are likely, the search for the residual swings between them.
+        if guess is not None and not self.channel.may_be_symmetric:
             z, v = problem.operator.matvec(state.x), _output_variance(state, problem.prepared)
             q = self._settled_residual(z, v, state, problem) * guess.usable
         return state._replace(memory=GAMPMemory(q))
@@ -59,6 +61,7 @@ class GAMPLayer(Layer):
             channel=self.channel.update(y, o, v, params.channel, problem.em.channel)
         )
         q, u = self.channel(y, o, v, params.channel)  # lines 5 to 8
+        u = positive_on_average(u, q, v, self.channel)
         q = blend(state.memory.q, q, damping_of_measurements(own))
         s = _input_variance(u, gains)  # line 9
         r = torch.addcmul(state.x, operator.rmatvec(q), corrected(s, "step", own))  # line 10

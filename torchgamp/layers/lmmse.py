@@ -22,6 +22,7 @@ from torchgamp.layers.state import Guess, Parameters, Problem, State
 from torchgamp.operators.spectrum import seen_columns
 
 BLIND = 1e15  # the r_var of an entry that A does not see
+_RIDGE = 1e-2  # of a typical eigenvalue
 _UNSETTLED = 0.1  # the share of its variance by which a converged x may still be off
 
 
@@ -66,15 +67,15 @@ class LMMSELayer(Layer):
     def linear_step(self, problem: Problem) -> LinearStep:
         raise NotImplementedError
 
-    def first_belief(self, mean: Tensor, var: Tensor) -> Belief:
+    def first_belief(self, mean: Tensor, var: Tensor, problem: Problem) -> Belief:
         """From the moments of x, (batch, n), for normalised columns."""
         raise NotImplementedError
 
     def prepare(self, problem: Problem) -> Problem:
         linear = self.linear_step(problem)
         found = linear.spectrum
-        # A separable prior can learn nothing about an entry that A does not see.
-        seen = seen_columns(problem.operator, problem.energy) if self.prior.separable else None
+        # An entrywise prior can learn nothing about an entry that A does not see.
+        seen = seen_columns(problem.operator, problem.energy) if self.prior.entrywise else None
         columns = Columns(found.scale, seen)
         if not self.channel.gaussian or problem.em.channel.is_pooled("noise_var"):
             return problem._replace(prepared=Prepared(linear, columns, None))
@@ -89,10 +90,19 @@ class LMMSELayer(Layer):
     def has_slow_modes(self, problem: Problem) -> bool:
         return problem.operator.row_gains(problem.energy) is None
 
+    def rough_inverse(self, z: Tensor, problem: Problem) -> Tensor:
+        found, ridge = (
+            problem.prepared.linear.spectrum,
+            _RIDGE * problem.prepared.linear.spectrum.typical_gain,
+        )
+        whitened = uniform_step(found).whiten(rotate(z, found).y, torch.ones_like(ridge), ridge)
+        x = found.rows.rmatvec(whitened)
+        return x if found.scale is None else x / found.scale
+
     def begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
         linear, columns, data = problem.prepared
         mean, var = columns.normalised(state.x, state.x_var)
-        belief, found = self.first_belief(mean, var), linear.spectrum
+        belief, found = self.first_belief(mean, var, problem), linear.spectrum
         measurements: Direct | Equivalent = Direct()
         if data is None or state.params.channel["noise_var"].shape[-1] > 1:
             gain = (found.gains * found.counts).sum(-1, keepdim=True) / found.measurements

@@ -8,6 +8,7 @@ from torchgamp._utils.numerics import blend, floored, log_normal
 from torchgamp.channels import Channel
 from torchgamp.layers.linear import Message, Rotated, rotate
 from torchgamp.layers.state import Problem
+from torchgamp.layers.symmetry import positive_on_average
 from torchgamp.parameters import Params
 
 
@@ -55,6 +56,7 @@ class Equivalent(NamedTuple):
         found, o, v = problem.prepared.linear.spectrum, self.o, self.v
         params = params | channel.update(problem.y, o, v, params, problem.em.channel)
         q, u = channel(problem.y, o, v, params)
+        u = positive_on_average(u, q, v, channel)
         learned = ((u * found.measured).sum(-1, keepdim=True) * v / found.measurements).clamp(
             1e-4, 1 - 1e-6
         )

@@ -19,9 +19,8 @@ from torchgamp.layers.evidence import log_occam, resolved_posterior
 from torchgamp.layers.linear import Belief, Cholesky, LinearStep, Probing
 from torchgamp.layers.lmmse import LMMSELayer, Memory
 from torchgamp.layers.state import Problem, State
-from torchgamp.operators.spectrum import can_decompose, decomposed, spectrum
+from torchgamp.operators.spectrum import can_factorise, decomposed, spectrum
 
-_EXACT_WORK = 2**27  # min(m, n)²·n, up to which factorising is faster than probing
 _MAX_GAIN = 0.1  # nats for each entry
 
 
@@ -39,12 +38,12 @@ class SBLLayer(LMMSELayer):
 
     def linear_step(self, problem: Problem) -> LinearStep:
         operator, arguments = problem.operator, (problem.energy, problem.cache)
-        if can_decompose(operator) and min(operator.m, operator.n) ** 2 * operator.n <= _EXACT_WORK:
+        if can_factorise(operator):
             return Cholesky(decomposed(operator, *arguments))
         return Probing(spectrum(operator, *arguments))
 
-    def first_belief(self, mean: Tensor, var: Tensor) -> Belief:
-        var = floored(abs2(mean) + var)
+    def first_belief(self, mean: Tensor, var: Tensor, problem: Problem) -> Belief:
+        var = floored(problem.across_vectors(abs2(mean) + var))
         return Belief(torch.zeros_like(mean), var, torch.ones_like(var[:, :1]))
 
     def iterate(self, state: State, problem: Problem) -> State:
@@ -60,9 +59,10 @@ class SBLLayer(LMMSELayer):
         x = (gain * r).clamp_min(0) if self.prior.non_negative else gain * r
         posterior, params = self.denoise(r, r_var, params, problem)
 
-        logs = floored(abs2(posterior.mean) + posterior.var).log()
+        logs = floored(problem.across_vectors(abs2(posterior.mean) + posterior.var)).log()
         _, var = columns.normalised(r, torch.lerp(row_mean(logs), logs, sharpness).exp())
-        belief = Belief(old.mean, floored(blend(old.var, var, damping)), old.motion)
+        var = problem.across_vectors(blend(old.var, var, damping))
+        belief = Belief(old.mean, floored(var), old.motion)
         memory = Memory(belief, memory.measurements, memory.linear, memory.begun)
         x_var = torch.maximum(gain * r_var, posterior.var)
         return State(x, x_var, posterior.support, r, r_var, params, memory)

@@ -71,6 +71,13 @@ class Problem(NamedTuple):
     cache: Cache  # for decompositions of A
     prepared: Any = None  # whatever `Layer.prepare` works out for its own use
 
+    def across_vectors(self, values: Tensor) -> Tensor:
+        """(batch, n), with each entry's value replaced by its mean over the signal's vectors."""
+        vectors = self.operator.vectors
+        if vectors == 1:
+            return values
+        return values.unflatten(-1, (vectors, -1)).mean(1).repeat(1, vectors)
+
 
 class State(NamedTuple):
     """What one iteration hands to the next. Tensors are (batch, n) unless noted."""
@@ -82,6 +89,7 @@ class State(NamedTuple):
     r_var: Tensor  # (batch, 1 or n)
     params: Parameters
     memory: Any = None  # the algorithm's own messages: tensors in tuples or dicts
+    probabilities: Tensor | None = None  # (batch, n, points); a driver adds them to its last state
 
 
 class Guess(NamedTuple):

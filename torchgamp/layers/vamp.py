@@ -39,8 +39,8 @@ class VAMPLayer(LMMSELayer):
             return Cholesky(decomposed(problem.operator, problem.energy, problem.cache))
         return uniform_step(spectrum(problem.operator, problem.energy, problem.cache))
 
-    def first_belief(self, mean: Tensor, var: Tensor) -> Belief:
-        return Belief(mean, floored(self._pooled(var)), torch.ones_like(var[:, :1]))
+    def first_belief(self, mean: Tensor, var: Tensor, problem: Problem) -> Belief:
+        return Belief(mean, floored(self._pooled(var, problem)), torch.ones_like(var[:, :1]))
 
     def iterate(self, state: State, problem: Problem) -> State:
         r, r_var, params, memory = self.measure(state, problem)
@@ -62,23 +62,23 @@ class VAMPLayer(LMMSELayer):
     ) -> Belief:
         """The posterior without what the linear step put in: the Onsager correction."""
         columns = problem.prepared.columns
-        slope = self._pooled(posterior.var / r_var)
-        clamped = slope.clamp(max=_MAX_SLOPE if self.prior.separable else _MAX_NETWORK_SLOPE)
+        slope = self._pooled(posterior.var / r_var, problem)
+        clamped = slope.clamp(max=_MAX_SLOPE if self.prior.entrywise else _MAX_NETWORK_SLOPE)
         odds = clamped / (1 - clamped)
         mean = torch.addcmul(posterior.mean, posterior.mean - r, odds)
-        if not self.prior.separable:
+        if not self.prior.entrywise:
             # What a denoiser only passes through is no news, and no belief is wider than none.
             mean = mean - r * ((slope - clamped) / (1 - clamped))
             r_var = torch.minimum(r_var, _WIDEST * problem.signal_energy / floored(odds))
         mean, var = columns.normalised(mean, r_var)
         if columns.seen is not None:
             mean, var = mean * columns.seen, var * columns.seen / row_mean(columns.seen)
-        var, motion = floored(odds * self._pooled(var)), old.motion
+        var, motion = floored(odds * self._pooled(var, problem)), old.motion
         if (
             not problem.em.is_pooled()
         ):  # pooled estimates keep drifting, and need the fit throughout
             motion = (4 * mean_abs2(mean - old.mean) / row_mean(var)).clamp_max(1)
         return Belief(mean, var, motion)
 
-    def _pooled(self, values: Tensor) -> Tensor:
-        return row_mean(values) if self.variance == "uniform" else values
+    def _pooled(self, values: Tensor, problem: Problem) -> Tensor:
+        return row_mean(values) if self.variance == "uniform" else problem.across_vectors(values)

@@ -28,6 +28,7 @@ _KINDS: dict[str, Any] = {
         *(Unrolled, PriorEncoder, EM, Learn, Smooth, Groups, Shared),
         *(priors.SpikeSlab, priors.Gaussian, priors.Laplace),
         *(priors.GaussianMixture, priors.NonNegative),
+        *(priors.Calibrated, priors.Markov, priors.Joint, priors.Alphabet, channels.Magnitude),
         *(channels.AWGN, channels.Quantized, channels.Outliers, channels.Logistic),
         *(operators.Dense, operators.Sparse, operators.Mask, operators.Signs, operators.Subsample),
         *(operators.DCT, operators.Fourier, operators.Wavelet, Adjoint, Composed),

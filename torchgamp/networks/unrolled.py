@@ -128,6 +128,13 @@ class Unrolled(nn.Module):
         frame, states = self.run(y, A, params, every_layer)
         return frame.outward_each(states) if every_layer else frame.outward(states[-1])
 
+    def probabilities(
+        self, y: Any, A: Any = None, params: Mapping[str, Any] | None = None
+    ) -> Tensor:
+        """Of each point of an `Alphabet` after the last layer, (..., n, points)."""
+        frame, (last,) = self.run(y, A, params)
+        return frame.by_point(self.prior.probabilities(last.r, last.r_var, last.params.prior))
+
     def run(
         self,
         y: Any,

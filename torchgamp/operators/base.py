@@ -35,6 +35,8 @@ class Operator(nn.Module):
     explicit = False  # it stores its entries, so `column_gains` and `squared` are cheap
     dense = False  # it stores all of them, so `to_matrix` is free
     batch_shape: tuple[int, ...] = ()
+    vectors = 1  # that form one signal, each with a map of its own or the same
+    maps = 1  # that differ among those
 
     def __init__(self, in_shape: Shape, out_shape: Shape) -> None:
         super().__init__()
@@ -110,6 +112,10 @@ class Operator(nn.Module):
 
     def unstacked(self) -> "Operator":
         """The complex map that `stacked` made this one from, or else this one."""
+        return self
+
+    def single(self) -> "Operator":
+        """The map of each signal's first vector."""
         return self
 
     def anchor(self) -> Tensor | None:

@@ -69,9 +69,9 @@ class Dense(Operator):
         blocks = self.m // count
         if blocks < 2:
             return matrix
-        # Adding blocks of rows with random signs takes one pass over the matrix.
-        stack = matrix[:, : blocks * count].reshape(-1, blocks, count * self.n)
-        folded = (probes(1, blocks, like).to(stack) @ stack).view(-1, count, self.n)
+        # Adding neighbouring rows with random signs takes one pass over the matrix.
+        stack = matrix[:, : blocks * count].reshape(-1, count, blocks, self.n)
+        folded = (probes(count, blocks, like).to(stack)[:, None] @ stack)[:, :, 0]
         folded[:, : self.m % count] += matrix[:, blocks * count :]
         return folded
 

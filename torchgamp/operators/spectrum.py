@@ -13,9 +13,11 @@ from torchgamp.operators.cache import Cache, response
 from torchgamp.operators.dense import Dense
 from torchgamp.operators.krylov import gram_quadrature
 from torchgamp.operators.masks import Mask
+from torchgamp.operators.repeated import Repeated
 
 _MAX_SIDE, _MAX_ENTRIES = 4096, 2**26  # of a matrix that is decomposed
 _MAX_FORMED_ENTRIES = 2**23  # of a matrix-free operator that is turned into one
+_EXACT_WORK = 2**27  # min(m, n)²·n, up to which factorising is faster than probing
 _CG_STEPS = 24
 _FEW_EIGENVALUES = 4  # with so few, conjugate gradients are exact and beat a dense product
 
@@ -49,12 +51,22 @@ class Spectrum(NamedTuple):
 
 def can_decompose(operator: Operator) -> bool:
     """Whether a full decomposition is affordable."""
+    operator = operator.single()
     limit = _MAX_ENTRIES if operator.dense else _MAX_FORMED_ENTRIES
     return min(operator.m, operator.n) <= _MAX_SIDE and operator.m * operator.n <= limit
 
 
+def can_factorise(operator: Operator) -> bool:
+    """Whether a factorisation in every iteration is."""
+    m, n = operator.m // operator.vectors, operator.n // operator.vectors
+    sharing = operator.vectors // operator.maps
+    return can_decompose(operator) and min(m, n) ** 2 * n <= _EXACT_WORK * sharing
+
+
 def spectrum(operator: Operator, like: Tensor, cache: Cache) -> Spectrum:
     """The cheapest adequate `Spectrum`. Costly parts are kept in `cache`."""
+    if isinstance(operator, Repeated):
+        return _repeated(spectrum(operator.inner, like, cache), operator)
     gains = operator.row_gains(like)
     if gains is None and isinstance(operator, Dense):
         gains = _gains_if_orthogonal(operator, like)
@@ -75,6 +87,8 @@ def spectrum(operator: Operator, like: Tensor, cache: Cache) -> Spectrum:
 
 def decomposed(operator: Operator, like: Tensor, cache: Cache) -> Spectrum:
     """A `Spectrum` whose rows are a dense matrix, with the columns of A normalised."""
+    if isinstance(operator, Repeated):
+        return _repeated(decomposed(operator.inner, like, cache), operator)
     tracks_gradient = operator.needs_grad(like)
     if tracks_gradient:
         factors = _factorise(operator, like, tracked=True)
@@ -83,6 +97,17 @@ def decomposed(operator: Operator, like: Tensor, cache: Cache) -> Spectrum:
     rows, basis, gains, measured, scale = factors
     counts = (gains > 0).to(like.dtype)
     return Spectrum(Dense(rows), gains, counts, measured, Dense(basis), scale, 0, tracks_gradient)
+
+
+def _repeated(found: Spectrum, operator: Repeated) -> Spectrum:
+    return found._replace(
+        rows=operator.around(found.rows),
+        gains=operator.tiled(found.gains),
+        counts=operator.tiled(found.counts),
+        measured=operator.tiled(found.measured),
+        basis=None if found.basis is None else operator.around(found.basis),
+        scale=None if found.scale is None else operator.tiled(found.scale),
+    )
 
 
 def _factorise(operator: Operator, like: Tensor, tracked: bool = False) -> tuple[Tensor, ...]:

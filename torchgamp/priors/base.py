@@ -13,8 +13,8 @@ Change = Literal[
     "scales",  # the slab has several scales
     "compressible",  # the same, and no entry is exactly zero
     "diffuse",  # the non-zeros are half as many as the measurements: too many to find
-    "capped",  # no weight makes an entry certain
-    "flat",  # the weights say only which entries are zero
+    "sparse",  # EM starts from the few non-zeros that magnitudes can show
+    "calibrated",  # the weights are only a hint
     "rescaled",  # none, provided that the slab does not depend on each entry's unit
 ]
 
@@ -58,10 +58,17 @@ class Prior(Part):
     """A distribution of x. Complex r means a complex x with circular noise."""
 
     supports_complex = True
-    separable = False  # entries are independent, given the parameters
+    entrywise = False  # `forward` gives each entry its own variance, rather than an average
+    separable = False  # entries are also independent, given the parameters
+    joint = False  # the last batch dimension of y holds vectors that form one signal
+    is_real = is_complex = False  # x is so, whatever y and A are
+    discrete = False  # each entry is one of a few points, which have `probabilities`
     non_negative = False
-    has_mixture = False  # `as_mixture` works, if the prior is separable
+    has_mixture = False  # `as_mixture` works; it leaves out any ties between entries
     shortcuts = ("has_mixture", "log_ratio", "variant")
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        """Raise if this prior does not suit signals of `shape`."""
 
     def start(self, params: Params, energy: Tensor, density: float) -> Params:
         """`params` plus start values for what is missing.
@@ -95,9 +102,21 @@ class Prior(Part):
         divergence = kept * (1 + torch.log1p(mean_abs2(posterior.mean) / (kept * row_mean(r_var))))
         return halves(r) * ((abs2(r) - abs2(r - posterior.mean)) / r_var - divergence)
 
+    def as_points(self, params: Params) -> tuple[Tensor, Tensor]:
+        """A `discrete` prior's points and their log-probabilities, each (batch or 1, count)."""
+        raise NotImplementedError
+
+    def probabilities(self, r: Tensor, r_var: Tensor, params: Params) -> Tensor:
+        """Of each point of a `discrete` prior, (batch, n, points)."""
+        raise ValueError(f"{type(self).__name__} has no points; probabilities need an Alphabet")
+
     def log_occam(self, posterior: Posterior, params: Params, em: MStep) -> Tensor | float:
         """What the evidence loses, beyond the usual, because EM has fitted the parameters."""
         return 0.0
+
+    def misplaces(self, support: Tensor, params: Params, em: MStep) -> Tensor | None:
+        """Whether the `support` found speaks against the hints given, (batch,), if any were."""
+        return None
 
     def as_mixture(self, params: Params, em: MStep, is_complex: bool) -> SparseMixture:
         """This prior in the form that `auto` refines."""

@@ -10,18 +10,10 @@ from torchgamp.parameters import Domain, Learn, MStep, Params, Role, slot
 from torchgamp.priors.base import Change, Hints, Posterior, Prior, SparseMixture, Variant
 from torchgamp.priors.gaussian import Gaussian
 from torchgamp.priors.slab import CENTRED, Slab
-from torchgamp.priors.support import Support
+from torchgamp.priors.support import Independent, SparsePosterior, Support, SupportPosterior
 from torchgamp.priors.variants import spike_slab_variant
 
 TauRule = Literal["reweight", "truncate"]
-
-
-def activity(params: Params) -> Tensor:
-    """The prior probability that each entry is non-zero, min(1, τ·w).
-
-    algorithm="auto" may lower the 1 to a "ceiling".
-    """
-    return (params["tau"] * params["weights"]).clamp_max_(params.get("ceiling", 1))
 
 
 class SpikeSlab(Prior):
@@ -31,7 +23,7 @@ class SpikeSlab(Prior):
     them at 1. "truncate" caps tau at 1. Entries are independent unless `support` ties them.
     """
 
-    has_mixture = True
+    entrywise = has_mixture = True
 
     def __init__(
         self,
@@ -52,7 +44,8 @@ class SpikeSlab(Prior):
         may_exceed_one = weights is not None and tau_rule == "reweight"
         bounded = isinstance(tau, Learn) or not may_exceed_one
         self.slab, self.tau_rule = slab, tau_rule
-        self.support, self.separable = support, support is None
+        self.support = support = Independent() if support is None else support
+        self.separable, self.joint = support.independent, support.joint
         self.scalable, self.supports_complex = slab.scalable, slab.supports_complex
         self.non_negative = slab.non_negative
         self.tau = slot(Role("tau", Domain.PROBABILITY if bounded else Domain.NON_NEGATIVE), tau)
@@ -62,11 +55,16 @@ class SpikeSlab(Prior):
 
     def arguments(self) -> dict[str, Any]:
         """What rebuilds this prior."""
-        names = ["slab", "tau", "weights", "tau_rule"] + ([] if self.separable else ["support"])
+        names = ["slab", "tau", "weights", "tau_rule"] + ["support"] * (
+            type(self.support) is not Independent
+        )
         return {name: getattr(self, name) for name in names}
 
+    def check(self, shape: tuple[int, ...]) -> None:
+        self.support.check(shape)
+
     def start(self, params: Params, energy: Tensor, density: float) -> Params:
-        params = dict(params if self.support is None else self.support.start(params, energy))
+        params = dict(self.support.start(params, energy))
         if "weights" not in params:
             params.setdefault("tau", torch.ones_like(energy))
             params["weights"] = (density / floored(params["tau"])).clamp(max=1)
@@ -75,28 +73,26 @@ class SpikeSlab(Prior):
             largest = floored(params["weights"].amax(-1, keepdim=True))
             tau = torch.minimum(density / floored(row_mean(params["weights"])), 0.9 / largest)
             params["tau"] = self._capped(tau)
-        return self.slab.start(params, energy / row_mean(activity(params)).clamp(min=1e-9))
+        return self.slab.start(
+            params, energy / row_mean(self.support.activity(params)).clamp(min=1e-9)
+        )
 
     def moments(self, params: Params, energy: Tensor, is_complex: bool) -> tuple[Tensor, Tensor]:
-        return _with_spike(activity(params), *self.slab.moments(params, is_complex))
+        return _with_spike(self.support.activity(params), *self.slab.moments(params, is_complex))
 
     def forward(
         self, r: Tensor, r_var: Tensor, params: Params, shape: tuple[int, ...] | None = None
     ) -> Posterior:
-        slab = self.slab(r, r_var, params)
-        p = activity(params)
-        if self.support is None:
-            support = (slab.evidence + log_odds(p)).sigmoid_()
-        else:
-            support = self.support(slab.evidence, log_odds(p), params, shape or r.shape[1:])
-        return Posterior(*_with_spike(support, slab.mean, slab.var), support, (slab, p))
+        shape, model = shape or r.shape[1:], self.support
+        slab, p = model.slab_posterior(self.slab, r, r_var, params, shape), model.activity(params)
+        found = model(slab.evidence, log_odds(p), params, shape)
+        found = SupportPosterior(found) if isinstance(found, Tensor) else found
+        moments = _with_spike(found.probability, slab.mean, slab.var)
+        return Posterior(*moments, found.probability, SparsePosterior(slab, found, p))
 
     def update(self, posterior: Posterior, params: Params, em: MStep) -> Params:
-        slab, p = posterior.statistics
-        support = posterior.support
-        new = self.slab.update(slab, support, params, em)
-        if self.support is not None:
-            new |= self.support.update(support, params, em)
+        found, support = posterior.statistics, posterior.support
+        new, p = self.support.update_slab(self.slab, found, params, em), found.activity
         if "weights" in em:  # only τ·w is identifiable, so τ keeps its value
             weights = em.averager()("weights", support) / floored(params["tau"])
             # Estimates stay off 0 and 1, from which no evidence could bring them back.
@@ -106,13 +102,12 @@ class SpikeSlab(Prior):
                 em.averager(p.expand_as(support))("tau", params["tau"] * support / floored(p))
             )
         elif "tau" in em:
-            found, expected = support.sum(-1, True), p.expand_as(support).sum(-1, True)
-            new["tau"] = self._capped(params["tau"] * found / floored(expected))
-        return new
+            count, expected = support.sum(-1, True), p.expand_as(support).sum(-1, True)
+            new["tau"] = self._capped(params["tau"] * count / floored(expected))
+        return new | self.support.update(found, params, em)
 
     def log_ratio(self, posterior: Posterior, r: Tensor, r_var: Tensor, params: Params) -> Tensor:
-        slab, p = posterior.statistics
-        return torch.logaddexp((1 - p).log(), slab.evidence + floored(p).log())
+        return self.support.log_ratio(posterior.statistics)
 
     def log_occam(self, posterior: Posterior, params: Params, em: MStep) -> Tensor | float:
         """A slab can fit a few entries by closing in on them, and its mean pays for that."""
@@ -121,10 +116,18 @@ class SpikeSlab(Prior):
         mean, var = self.slab.moments(params, posterior.mean.is_complex())
         return -halves(posterior.mean) * torch.log1p(row_mean(abs2(mean) / var))
 
+    def misplaces(self, support: Tensor, params: Params, em: MStep) -> Tensor | None:
+        weights = params["weights"]
+        if weights.shape[-1] == 1 or "weights" in em or "tau" not in em or "trust" in params:
+            return None
+        # Were the weights no better than flat ones, the non-zeros would not favour large ones.
+        typical = weights.sum(-1, True) / floored(weights.sign().sum(-1, True))
+        return (support * floored(weights / typical).log()).sum(-1) < 0
+
     def as_mixture(self, params: Params, em: MStep, is_complex: bool) -> SparseMixture:
         shapes = self.slab.shapes(params, em)
         return SparseMixture(
-            activity(params),
+            self.support.activity(params),
             self.slab.as_components(params, is_complex),
             "tau" in em or "weights" in em,
             CENTRED if is_complex and shapes else shapes,  # a complex mean has any phase

@@ -9,11 +9,12 @@ from torchgamp._utils.numerics import abs2, row_mean
 from torchgamp._utils.tensors import shallow_copy
 from torchgamp.parameters import MStep, Params
 from torchgamp.priors.base import Change, Hints, Variant
+from torchgamp.priors.calibrated import Calibrated
 from torchgamp.priors.mixture import GaussianMixture
 from torchgamp.priors.slab import CENTRED
+from torchgamp.priors.support import Independent
 
-# Re-weighting makes entries certain to be non-zero, and each wrong one costs a measurement.
-CEILING = 0.85
+MAGNITUDES_PER_ENTRY = 25  # about what a sparse x needs
 _SCALES = 4
 
 
@@ -21,14 +22,18 @@ def spike_slab_variant(
     prior: Any, change: Change, params: Params, em: MStep, hints: Hints
 ) -> Variant | None:
     """`Prior.variant` for a `SpikeSlab`."""
+    if prior.joint and change in ("scales", "compressible", "rescaled"):
+        return None  # each entry already has a power of its own
     one, shapes = hints.r_var.new_ones(1, 1), prior.slab.shapes(params, em)
     weights = params.get("weights", one)
     reweights = weights.shape[-1] > 1 and "tau" in em and "weights" not in em
     free_density = em.is_free("tau") and "weights" not in em
     symmetric = set(CENTRED) <= set(shapes)
-    if change == "capped" and reweights:
-        return Variant(prior, params | {"ceiling": CEILING * one}, em)
-    if change == "flat" and reweights:
+    if change == "calibrated" and reweights and type(prior.support) is Independent:
+        twin = shallow_copy(prior)
+        twin.support = Calibrated()
+        return Variant(twin, params, MStep(em.pools | {"trust": None}, em.shapes))
+    if change == "calibrated" and reweights:  # beside another support model, only zeros are kept
         return Variant(prior, params | {"weights": weights.sign()}, em)
     if change == "rescaled" and shapes:
         return Variant(prior, params, em)
@@ -42,6 +47,11 @@ def spike_slab_variant(
     if change == "diffuse" and free_density:
         tau = 0.5 * min(hints.delta, 0.6) / row_mean(weights)
         return Variant(prior, params | {"tau": tau}, em.without("tau"))
+    if change == "sparse" and "tau" not in params and free_density:
+        tau = (hints.delta / MAGNITUDES_PER_ENTRY / row_mean(weights)).clamp_max(0.5)
+        return Variant(prior, params | {"tau": tau}, em)
+    if change == "sparse" and "tau" in params:
+        return Variant(prior, params, em)
     largest = abs2(hints.r.detach()).amax(-1, keepdim=True)
     if change == "scales" and symmetric:
         return _with_scales(

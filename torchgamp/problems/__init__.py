@@ -1,5 +1,6 @@
 """Seeded synthetic problems."""
 
+from torchgamp.problems.communication import mimo, qam
 from torchgamp.problems.signals import (
     Profile,
     Supports,
@@ -23,8 +24,10 @@ __all__ = [
     "exactly_sparse_signal",
     "generator_for",
     "inclusion_probabilities",
+    "mimo",
     "paper_weights",
     "profile_weights",
+    "qam",
     "sparse_signals",
     "support_oracle",
     "synthetic",

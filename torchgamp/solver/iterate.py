@@ -42,7 +42,7 @@ def run(
     status, iterations = np.full(batch, Status.OUT_OF_ITERATIONS.value), np.zeros(batch, dtype=int)
     names = np.full(batch, layer.name, dtype=object)
     if not batch:
-        return Outcome(state, problem.energy, status, iterations, names)
+        return Outcome(layer.finished(state), problem.energy, status, iterations, names)
     step = functools.partial(compiled_step, layer) if limits.compile else layer
     stopping = Stopping(
         state.x,
@@ -50,7 +50,7 @@ def run(
         limits.patience,
         problem.em.couples_signals(),
         layer.has_slow_modes(problem),
-        layer.channel.additive,
+        layer.channel.additive or layer.channel.phaseless,
     )
 
     if state.x.is_cpu:
@@ -99,7 +99,7 @@ def run(
             stopping.drop(done)
         best = gathered(saved)
         log_evidence = layer.log_evidence(best, problem).nan_to_num(-np.inf, -np.inf, -np.inf)
-    return Outcome(best._replace(memory=None), log_evidence, status, iterations, names)
+    return Outcome(layer.finished(best), log_evidence, status, iterations, names)
 
 
 @functools.cache

@@ -23,7 +23,7 @@ class Recorder:
     def see(self, positions: np.ndarray, state: State) -> None:
         """Take the `state` of the signals at `positions`. The others repeat their last one."""
         if self.steps is not None:
-            state = state._replace(params=state.params._replace(layer={}), memory=None)
+            state = State(*state[:5], state.params._replace(layer={}))
             latest = self.steps[-1] if self.steps else self._blank(state)
             self.steps.append(gathered([(np.arange(self.batch), latest), (positions, state)]))
         if self.bar is not None:

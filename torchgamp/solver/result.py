@@ -35,6 +35,7 @@ class Result:
     algorithm: Any  # the name of the one that gave x: a string, or nested lists for a batch
     log_evidence: Tensor  # (...) approximates log p(y), so it compares models on the same y
     history: Estimate | None = None  # the same fields with a leading dimension of iterations
+    probabilities: Tensor | None = None  # (..., n, points) of each point of an `Alphabet`
 
     @property
     def converged(self) -> Tensor:

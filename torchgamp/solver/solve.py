@@ -103,7 +103,9 @@ def _result(outcome: Outcome, steps: list[State] | None, layer: Layer, posed: Po
     )
     history = frame.outward_each(list(map(with_corrections, steps))) if steps else None
     algorithm = outcome.algorithm.reshape(frame.batch).tolist()
-    return Result(*estimate, status, iterations, algorithm, log_evidence, history)
+    chances = outcome.state.probabilities
+    chances = None if chances is None else frame.by_point(chances.clone())
+    return Result(*estimate, status, iterations, algorithm, log_evidence, history, chances)
 
 
 def _check_limits(max_iter: int, tol: float) -> None:

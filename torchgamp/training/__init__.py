@@ -4,10 +4,12 @@ from torchgamp.training.data import SignalData, SyntheticData
 from torchgamp.training.module import UnrolledModule, evaluate
 from torchgamp.training.patches import ImagePatches
 from torchgamp.training.plots import learned_probabilities, plot_layers, plot_weights
+from torchgamp.training.symbols import SymbolData
 
 __all__ = [
     "ImagePatches",
     "SignalData",
+    "SymbolData",
     "SyntheticData",
     "UnrolledModule",
     "evaluate",

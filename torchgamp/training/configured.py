@@ -11,7 +11,7 @@ from torchgamp.networks.encoder import PriorEncoder
 from torchgamp.networks.unrolled import Gradient, Unrolled
 from torchgamp.operators import as_operator
 from torchgamp.parameters import EM, Learn
-from torchgamp.priors import BernoulliGauss
+from torchgamp.priors import Alphabet, BernoulliGauss
 from torchgamp.training.module import UnrolledModule
 
 
@@ -29,10 +29,11 @@ Correction = float | Learnable | None
 
 
 class ConfiguredModule(UnrolledModule):
-    """An unrolled Bernoulli-Gauss network.
+    """An unrolled network: Bernoulli-Gauss, or a detector if the data have a constellation.
 
     Args:
         A: taken from the data.
+        points: likewise.
         algorithm: the kind of layer.
         layers: the depth.
         tau: a number, "em", or {learn: START, per_layer: BOOL, per_entry: BOOL}.
@@ -65,22 +66,25 @@ class ConfiguredModule(UnrolledModule):
         variance: Variance = "uniform",
         gradient: Gradient = "backprop",
         encoder: int | None = None,
+        points: Any = None,
         **training: Any,
     ) -> None:
-        operator = as_operator(A)
+        operator = None if A is None else as_operator(A)
+        in_shape, out_shape = (
+            ((), ()) if operator is None else (operator.in_shape, operator.out_shape)
+        )
 
-        def given(setting: Any, shape: tuple[int, ...] = operator.in_shape) -> Any:
+        def given(setting: Any, shape: tuple[int, ...] = in_shape) -> Any:
             if not isinstance(setting, Learnable):
                 return EM() if setting == "em" else setting
             start = torch.full(shape if setting.per_entry else (), float(setting.learn))
             return Learn(start, setting.per_layer)
 
+        sparse = given(tau), given(mean), given(var), None if weights == 1 else given(weights)
         net = Unrolled(
             A,
-            BernoulliGauss(
-                given(tau), given(mean), given(var), None if weights == 1 else given(weights)
-            ),
-            AWGN(given(noise_var, operator.out_shape)),
+            BernoulliGauss(*sparse) if points is None else Alphabet(points),
+            AWGN(given(noise_var, out_shape)),
             layers,
             algorithm,
             variance=variance,

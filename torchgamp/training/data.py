@@ -54,6 +54,7 @@ class SeededData(LightningDataModule):
 
     A: Any
     probabilities: Tensor | None = None  # of each entry being non-zero, where that is known
+    points: Tensor | None = None  # the constellation, if x has one
 
     def __init__(self, batch_size: int, batches: int, snr_db: float, seed: int) -> None:
         super().__init__()

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchgamp._utils.plotting import figure
 from torchgamp.networks.unrolled import Unrolled
-from torchgamp.priors.spike_slab import activity
 
 
 def plot_layers(curves: Mapping[str, Tensor], path: str | os.PathLike[str]) -> None:
@@ -24,7 +24,8 @@ def learned_probabilities(net: Unrolled, y: Tensor) -> Tensor:
     """min(1, τ·w) in the last layer, flattened and averaged over the batch y."""
     with torch.no_grad():
         _, (state,) = net.run(y.to(net.device))
-    return activity(state.params.prior).expand_as(state.x_var).mean(0).cpu()
+    prior: Any = net.prior
+    return prior.support.activity(state.params.prior).expand_as(state.x_var).mean(0).cpu()
 
 
 def plot_weights(

@@ -8,12 +8,16 @@ from torch import Tensor
 from torchgamp._utils.numerics import abs2, sum_abs2
 from torchgamp._utils.tensors import match_precision, working_dtype
 from torchgamp.layers.linear.base import Belief, LinearStep, Message, Rotated, dot, tuned_noise
+from torchgamp.operators.repeated import Repeated
 
-_ENTRIES_AT_ONCE = 2**20  # of the weighted copies of A, one for each signal
+_ENTRIES_AT_ONCE = 2**17  # of the weighted copies of A, one for each signal
 
 
 class Cholesky(LinearStep):
-    """Factorises C = rows·diag(var)·rowsᴴ + noise·I, in double precision."""
+    """Factorises C = rows·diag(var)·rowsᴴ + noise·I, in double precision.
+
+    Vectors that share their rows must share var too, and then share one factorisation.
+    """
 
     def message(
         self, data: Rotated, belief: Belief, noise: Tensor, tune: bool, memory: Any
@@ -22,7 +26,7 @@ class Cholesky(LinearStep):
         shift = self._shift(var, noise)
         residual = data.y - self.spectrum.rows.matvec(mean)
         residual = residual.to(working_dtype(mean.dtype, torch.float64))
-        whitened, back, gain, diagonal = self._in_chunks(_inverted, var, shift, residual)
+        whitened, back, gain, diagonal = self._for_each_map(_inverted, var, shift, residual)
         r_var = (1 - var * gain).clamp(min=1e-13) / gain
         if tune:
             energy, trace = sum_abs2(whitened), dot(diagonal, self.spectrum.counts.double())
@@ -31,30 +35,39 @@ class Cholesky(LinearStep):
         return Message(*[match_precision(value, mean) for value in values])
 
     def log_determinant(self, var: Tensor, noise: Tensor) -> Tensor:
-        (pivots,) = self._in_chunks(_pivots, var.double(), self._shift(var.double(), noise))
+        (pivots,) = self._for_each_map(_pivots, var.double(), self._shift(var.double(), noise))
         return (pivots / noise).log().mul(self.spectrum.counts).sum(-1, keepdim=True).to(var.dtype)
 
     def _shift(self, var: Tensor, noise: Tensor) -> Tensor:
         """The noise, with a floor that keeps the factorisation possible on noiseless data."""
-        return torch.maximum(noise.double(), 1e-13 * var.amax(-1, keepdim=True) * var.shape[-1])
+        entries = var.shape[-1] // self.spectrum.rows.vectors
+        return torch.maximum(noise.double(), 1e-13 * entries * var.amax(-1, keepdim=True))
 
-    def _in_chunks(self, function: Any, var: Tensor, *others: Tensor) -> list[Tensor]:
-        rows = self.spectrum.rows.to_matrix(var)
+    def _for_each_map(
+        self, function: Any, var: Tensor, shift: Tensor, *data: Tensor
+    ) -> list[Tensor]:
+        """`function` takes and gives (maps, 1 or the vectors that share one, ·), some at a time."""
+        operator, batch = self.spectrum.rows, len(var)
+        rows = (operator.inner if isinstance(operator, Repeated) else operator).to_matrix(var)
+        count, sharing = batch * operator.maps, operator.vectors // operator.maps
+        var, *vectors = (t.reshape(count, sharing, -1) for t in (var, *data))
+        shift = shift.expand(batch, operator.maps).reshape(count, 1, 1)
         chunk = max(1, _ENTRIES_AT_ONCE // (rows.shape[-2] * rows.shape[-1]))
-        arguments = (t.split(chunk) for t in (rows.expand(var.shape[0], -1, -1), var, *others))
+        arguments = (
+            t.split(chunk) for t in (rows.expand(count, -1, -1), var[:, :1], shift, *vectors)
+        )
         results = [function(*some) for some in zip(*arguments, strict=True)]
-        return [torch.cat(part) for part in zip(*results, strict=True)]
+        joined = [torch.cat(part) for part in zip(*results, strict=True)]
+        return [t.expand(count, sharing, -1).reshape(batch, -1) for t in joined]
 
 
 def _factor(rows: Tensor, var: Tensor, shift: Tensor) -> Tensor:
-    identity = torch.eye(rows.shape[-2], dtype=rows.dtype, device=rows.device)
-    return torch.linalg.cholesky_ex((rows * var[:, None]) @ rows.mH + shift[..., None] * identity)[
-        0
-    ]
+    identity = torch.eye(rows.shape[-2], dtype=var.dtype, device=rows.device)
+    return torch.linalg.cholesky_ex((rows * var) @ rows.mH + shift * identity)[0]
 
 
 def _pivots(rows: Tensor, var: Tensor, shift: Tensor) -> tuple[Tensor]:
-    return (abs2(_factor(rows, var, shift).diagonal(dim1=-2, dim2=-1)),)
+    return (abs2(_factor(rows, var, shift).diagonal(dim1=-2, dim2=-1))[:, None],)
 
 
 def _inverted(rows: Tensor, var: Tensor, shift: Tensor, residual: Tensor) -> tuple[Tensor, ...]:
@@ -62,6 +75,7 @@ def _inverted(rows: Tensor, var: Tensor, shift: Tensor, residual: Tensor) -> tup
     rows = rows.to(residual.dtype)
     identity = torch.eye(rows.shape[-2], dtype=rows.dtype, device=rows.device)
     inverse = torch.linalg.solve_triangular(_factor(rows, var, shift), identity, upper=False)
-    half_rows, half_residual = inverse @ rows, inverse @ residual[..., None]
-    whitened, back = ((half.mH @ half_residual)[..., 0] for half in (inverse, half_rows))
-    return whitened, back, abs2(half_rows).sum(-2).clamp_min(1e-10), abs2(inverse).sum(-2)
+    half_rows, half_residual = inverse @ rows, residual @ inverse.mT
+    whitened, back = (half_residual @ half.conj() for half in (inverse, half_rows))
+    gain, diagonal = (abs2(half).sum(-2, keepdim=True) for half in (half_rows, inverse))
+    return whitened, back, gain.clamp_min(1e-10), diagonal

@@ -1,21 +1,32 @@
 """What `algorithm="auto"` tries, in which order."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchgamp.layers import GAMPLayer, Layer, SBLLayer, VAMPLayer
 from torchgamp.layers.sbl import HedgedSBLLayer
-from torchgamp.operators.spectrum import can_decompose
+from torchgamp.operators.spectrum import can_decompose, can_factorise
 from torchgamp.priors import Change
+from torchgamp.solver.auto.checks import LUCK
+from torchgamp.solver.auto.listed import MAX_ENTRIES
 from torchgamp.solver.auto.matrix import MatrixFacts
+from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.ranking import Ranking
 
 MANY_ACTIVE = 32  # from which the sampler is slow, and the neighbours of one support come first
 DENSE = 0.25  # a share of active entries to which EM drifts where y says little
 # Up to which a tall A is decomposed, so that what no x can explain of y shows the noise.
 FEW_COLUMNS = 64
+# Nats by which a few entries must beat many. EM's one support stands for many that y allows.
+DIFFUSE_SLACK = 5.0
+# An inflation that carries some runs through the bottleneck near a phase transition. Their
+# variances are too small, so only a breakthrough counts.
+BOLD = 0.9
+WARY = 1.7  # an inflation that keeps a run from settling on wrong points early
+
+RESTARTS = 8  # of each kind; later ones seldom find what these have missed
 # Dampings. Even a random A rings without any, and each retry buys stability with iterations.
 LIGHT, MODERATE, HEAVY = 0.95, 0.8, 0.5
 
@@ -29,15 +40,62 @@ class Candidate(NamedTuple):
     change: Change | None = None  # to the model; the run is skipped if the user has ruled it out
     centred: bool = False  # without a slab mean, unless the user gave one
     by_entry: bool = False  # with a variance for each entry
+    inflation: float = 1.0
+    restart: int = 0  # which of several starts, where y hides the sign of x
+    loose: bool = False  # with the noise left to EM, since a small one holds a wrong start in place
+    patience: float = 1.0  # times the usual
+    slack: float = 0.0  # nats that are added to its evidence
 
 
 def candidates(
-    A: MatrixFacts, ranking: Ranking, binary: bool, few_rows: bool
+    A: MatrixFacts, ranking: Ranking, model: Model, few_rows: bool
 ) -> Iterator[Candidate]:
     """From the cheapest to the sturdiest, each for the signals that `ranking` then doubts.
 
-    `binary` measurements hold one bit each. With `few_rows`, the sampler takes over early.
+    With `few_rows`, the sampler takes over early.
     """
+    if model.symmetric:
+        return _for_magnitudes(A, ranking)
+    if model.prior.discrete:
+        return _for_points(A, ranking, model)
+    if model.prior.joint and can_factorise(model.problem.operator):
+        return _for_vectors(ranking)
+    return _for_sparse(A, ranking, model.channel.binary, few_rows)
+
+
+def _for_magnitudes(A: MatrixFacts, ranking: Ranking) -> Iterator[Candidate]:
+    """Each start may lead somewhere else. One column suits a sparse x, and a spectrum any other."""
+    doubts, iid = ranking.doubts, A.looks_random & A.even_columns
+    for restart in range(RESTARTS):
+        changes: tuple[Change | None, ...] = (None, "sparse")
+        for change in changes[:: 1 if A.operator.m > A.operator.n else -1]:
+            options: dict[str, Any] = {"centred": True, "restart": restart, "loose": restart > 0}
+            unsolved = doubts.failed | doubts.poor
+            yield Candidate(GAMPLayer, MODERATE, unsolved & iid, change, **options)
+            yield Candidate(VAMPLayer, MODERATE, unsolved & ~iid, change, **options)
+
+
+def _for_points(A: MatrixFacts, ranking: Ranking, model: Model) -> Iterator[Candidate]:
+    doubts, operator = ranking.doubts, model.problem.operator
+    if operator.n > MAX_ENTRIES:
+        yield Candidate(GAMPLayer, MODERATE, A.looks_random & A.even_columns)
+        yield Candidate(VAMPLayer, MODERATE, doubts.failed.copy())
+    exact, unsure = can_factorise(operator), doubts.failed | doubts.ambiguous
+    yield Candidate(
+        VAMPLayer, MODERATE, unsure & (exact | doubts.failed), by_entry=exact, inflation=WARY
+    )
+
+
+def _for_vectors(ranking: Ranking) -> Iterator[Candidate]:
+    """They share one factorisation, so being exact about similar columns costs little."""
+    doubts = ranking.doubts
+    yield Candidate(VAMPLayer, HEAVY, doubts.failed.copy(), centred=True, by_entry=True)
+    yield Candidate(VAMPLayer, HEAVY**2, doubts.failed.copy(), centred=True, by_entry=True)
+
+
+def _for_sparse(
+    A: MatrixFacts, ranking: Ranking, binary: bool, few_rows: bool
+) -> Iterator[Candidate]:
     doubts, active = ranking.doubts, ranking.active
     iid = A.looks_random & A.even_columns & ~A.has_empty_columns
     if A.operator.n < min(A.operator.m, FEW_COLUMNS):
@@ -64,11 +122,14 @@ def candidates(
     yield from varied("rescaled", ~A.even_columns & (doubts.any() | can_decompose(A.operator)))
     if few_rows:
         return
-    yield from varied(
-        "diffuse", doubts.poor & (binary | (active() > DENSE * A.operator.n)), centred=True
+    diffuse = doubts.poor & (binary | (active() > DENSE * A.operator.n))
+    for candidate in varied("diffuse", diffuse, centred=True):
+        yield candidate._replace(slack=DIFFUSE_SLACK)
+    yield from varied("calibrated", doubts.failed | doubts.poor | doubts.misfit | doubts.crowded)
+    stuck = doubts.crowded & ~doubts.ambiguous & can_decompose(A.operator)
+    yield Candidate(
+        VAMPLayer, MODERATE, stuck, "calibrated", inflation=BOLD, patience=3, slack=-LUCK
     )
-    yield from varied("capped", doubts.failed | doubts.poor)
-    yield from varied("flat", doubts.failed | doubts.poor | doubts.misfit)
 
     unrefinable = (doubts.poor | doubts.misfit) & (active() >= MANY_ACTIVE) | (not A.formable)
     yield Candidate(

@@ -42,32 +42,42 @@ class Doubts(NamedTuple):
     ambiguous: np.ndarray  # similar columns could stand in for each other
     misfit: np.ndarray  # the model does not suit what the run found
     poor: np.ndarray  # it expects a large error
+    crowded: np.ndarray  # it is inexact, with so many entries that it may be stuck short of x
 
     @classmethod
     def none(cls, batch: int) -> "Doubts":
-        return cls(*np.zeros((4, batch), dtype=bool))
+        return cls(*np.zeros((5, batch), dtype=bool))
 
     def any(self) -> np.ndarray:
-        return self.failed | self.ambiguous | self.misfit | self.poor
+        return self.failed | self.ambiguous | self.misfit | self.poor | self.crowded
 
 
 @torch.inference_mode()
 def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndarray) -> Doubts:
     """For a run of `model` on the `chosen` signals of those that `A` describes."""
     state, problem, whitens = outcome.state, model.problem, outcome.algorithm[0] != "gamp"
-    failed, ambiguous, misfit, poor = doubts = Doubts.none(len(outcome.status))
+    failed, ambiguous, misfit, poor, crowded = doubts = Doubts.none(len(outcome.status))
     failed |= outcome.status != Status.CONVERGED
-    poor |= on_host(measured_variance(state)[:, None] - POOR_FIT * sum_abs2(state.x)) > 0
-    if model.prior.separable:
+    sums = measured_variance(state), sum_abs2(state.x)[:, 0], state.support.sum(-1)
+    variance, energy, count = torch.stack(sums).numpy(force=True)
+    poor |= variance > POOR_FIT * energy
+    crowded |= is_crowded(count, problem.operator) & (variance > SHARP * energy)
+    if model.prior.discrete:
+        ambiguous |= whitens  # one variance for all cannot say which of similar columns is unsure
+    elif model.prior.entrywise:
         misfit |= misses_a_scale(state, problem.operator.m)
+        misplaced = model.prior.misplaces(state.support, state.params.prior, problem.em.prior)
+        misfit |= False if misplaced is None else misplaced.numpy(force=True)
+        support = state.support[:, : A.operator.n]
         if whitens:
             ambiguous |= np.broadcast_to(A.coherent, chosen.shape)[chosen]
         if whitens and A.spectrum.basis is not None:
-            ambiguous |= are_dependent(state.support, chosen_rows(A.whitened, chosen))
+            ambiguous |= are_dependent(support, chosen_rows(A.whitened, chosen))
         elif not A.operator.orthonormal_rows:
-            ambiguous |= has_twins(state.support, chosen_rows(A.sketch, chosen))
-    # Luck needs a choice to act on, of the support or of the noise, and a run that claims a fit.
-    chooses = bool(problem.em.channel.pools) or on_host(state.support.amin(-1)) < 0.5
+            ambiguous |= has_twins(support, chosen_rows(A.sketch, chosen))
+    # Luck needs a choice to act on, of support, signs or noise, and a run that claims a fit.
+    tunes = model.symmetric or bool(problem.em.channel.pools)
+    chooses = tunes or on_host(state.support.amin(-1)) < 0.5
     failed |= chooses & (ambiguous | ~poor) & could_be_luck(outcome.log_evidence, model)
     silent = on_host(problem.energy) < 2 * tiny(problem.energy)  # x is zero, whatever else
     if doubts.any().any():  # and so it is if the prior allows no entry
@@ -99,7 +109,7 @@ def is_overfitted(state: State, model: Model, few_rows: bool, even: np.ndarray) 
     not Gaussian or there are `few_rows`.
     """
     few = on_host(state.support.sum(-1)) < SETTLED_MEAN
-    if not (few.any() and any(em.pools for em in model.problem.em)):
+    if not (few.any() and model.refinable and any(em.pools for em in model.problem.em)):
         return np.zeros_like(few)
     active = state.support > 0.5
     values, count = (state.x / state.support).where(active, 0), on_host(active.sum(-1))

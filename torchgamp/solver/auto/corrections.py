@@ -5,11 +5,13 @@ import torch
 
 from torchgamp._utils.numerics import abs2, mean_abs2, tiny
 from torchgamp._utils.tensors import on_host
-from torchgamp.layers import State
+from torchgamp.layers import Layer, State
 from torchgamp.solver.auto.checks import SETTLED_MEAN, Doubts, is_crowded
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.similarity import shared_between_twins, twins
+from torchgamp.solver.outcome import Outcome
+from torchgamp.solver.result import Status
 
 
 def for_fitted_mean(state: State, model: Model) -> State:
@@ -27,14 +29,25 @@ def for_fitted_mean(state: State, model: Model) -> State:
     return state._replace(x=state.x * (problem.energy > tiny(counts)), x_var=x_var)
 
 
-def for_unrefined(state: State, A: MatrixFacts, doubted: np.ndarray, doubts: Doubts) -> State:
-    """For the `doubted` signals, which were too large to refine or whose refinement failed."""
-    m, n = A.operator.m, A.operator.n
-    if (doubted & doubts.ambiguous).any():
+def for_inflation(state: State, layer: Layer, model: Model) -> State:
+    """The posterior at the variance that r really has."""
+    r_var = state.r_var / state.params.layer["inflation"]
+    posterior, _ = layer.denoise(state.r, r_var, state.params, model.problem)
+    return layer.finished(State(*posterior[:3], state.r, r_var, state.params))
+
+
+def for_unrefined(best: Outcome, A: MatrixFacts, doubted: np.ndarray, doubts: Doubts) -> State:
+    """For the `doubted` signals, which could not be refined or whose refinement failed."""
+    state, converged = best.state, best.status == Status.CONVERGED
+    m, n, vectors = A.operator.m, A.operator.n, state.x.shape[-1] // A.operator.n
+    if vectors == 1 and (doubted & doubts.ambiguous).any():
         pairs = twins(state.support, A.sketch)
         state = shared_between_twins(state, pairs[:, doubted[pairs[0]]])
+    # Several vectors can pin down more entries than there are measurements.
     crowded = doubted & is_crowded(on_host((state.x_var / state.r_var).sum(-1)), A.operator)
-    if not crowded.any():
+    crowded &= vectors == 1
+    unknown = np.where(doubted & doubts.failed & converged, 1, crowded * (1 - m / n))  # a lucky fit
+    if not unknown.any():
         return state
-    least = mean_abs2(state.x) * (1 - m / n) * torch.from_numpy(crowded).to(state.x_var)[:, None]
+    least = mean_abs2(state.x) * torch.from_numpy(unknown).to(state.x_var)[:, None]
     return state._replace(x_var=state.x_var.maximum(least))

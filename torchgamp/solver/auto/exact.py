@@ -22,7 +22,8 @@ def enumerated(model: Model) -> Outcome | None:
     problem, params = model.problem, model.params
     batch, n = len(problem.y), problem.operator.n
     given = not (problem.em.prior.pools or problem.em.channel.pools)
-    if n > math.log2(MAX_CASES + 1) or not (given and model.channel.gaussian and model.refinable):
+    plain = model.channel.gaussian and model.refinable and model.prior.separable
+    if n > math.log2(MAX_CASES + 1) or not (given and plain):
         return None
     y, prior = map_tensors(in_double, (problem.y, params.prior))
     mixture = model.prior.as_mixture(prior, problem.em.prior, y.is_complex())

@@ -34,10 +34,15 @@ MAX_STORED, MAX_FORMED = 2**26, 2**23  # entries of a dense A, and of any other
 
 
 class MatrixFacts:
-    """Each fact is found when it is first asked for."""
+    """Each fact is found when it is first asked for, from the map of each signal's first vector."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.operator, self.like = problem, problem.operator, problem.energy
+        self.operator, self.like, self.cache = (
+            problem.operator.single(),
+            problem.energy,
+            problem.cache,
+        )
+        self.squared_norm = problem.squared_norm / problem.operator.vectors
 
     @functools.cached_property
     def sketch(self) -> Tensor:
@@ -91,7 +96,7 @@ class MatrixFacts:
             abs2(t).numpy(force=True).reshape(len(vectors), -1, t.shape[-1])
             for t in (operator.rmatvec(images), images)
         )
-        mean_gain = self.problem.squared_norm.numpy(force=True)[:, 0] / m
+        mean_gain = self.squared_norm.numpy(force=True)[:, 0] / m
         spread = back.sum((0, 2)) / (there.sum((0, 2)) * mean_gain + 1e-30)
         spread = np.where(spread > 1 + ORTHOGONAL * m / n, spread / (1 + m / n), np.inf)
         return spread, (there == 0).all(0).any(-1)
@@ -122,7 +127,7 @@ class MatrixFacts:
     @functools.cached_property
     def spectrum(self) -> Spectrum:
         with torch.inference_mode():
-            return spectrum(self.operator, self.like, self.problem.cache)
+            return spectrum(self.operator, self.like, self.cache)
 
     @functools.cached_property
     @torch.inference_mode()

@@ -11,6 +11,7 @@ from torchgamp.channels import Channel
 from torchgamp.layers import GAMPLayer, Parameters, Problem, State
 from torchgamp.operators import Dense, Mask
 from torchgamp.operators.cache import Cache
+from torchgamp.parameters import MStep
 from torchgamp.priors import Change, Hints, Prior
 from torchgamp.solver.outcome import chosen_rows
 
@@ -23,12 +24,13 @@ class Model(NamedTuple):
     params: Parameters  # those that are given
     problem: Problem
     norms: Tensor | None = None  # (·, n) by which the columns of A were divided
+    symmetric: bool = False  # y does not tell z from −z
 
     @property
     def refinable(self) -> bool:
-        """Whether each signal's posterior is a mixture of regressions, one for each support."""
-        independent = self.prior.separable and not self.problem.em.couples_signals()
-        return independent and self.prior.has_mixture
+        """Whether regressions on single supports can describe each signal's posterior."""
+        coupled = self.prior.joint or self.problem.em.couples_signals()
+        return self.prior.has_mixture and not (coupled or self.symmetric)
 
     @property
     def fits_a_mean(self) -> bool:
@@ -51,18 +53,30 @@ class Model(NamedTuple):
         if change == "rescaled":
             problem, norms = _with_even_columns(problem)
         params = self.params._replace(prior=variant.params)
-        return Model(variant.prior, self.channel, params, problem, norms)
+        return Model(variant.prior, self.channel, params, problem, norms, self.symmetric)
+
+    def with_free_noise(self) -> "Model":
+        """This model, with a noise variance that was given left to EM instead."""
+        em, params = self.problem.em, self.params
+        if "noise_var" in em.channel or "noise_var" not in params.channel:
+            return self
+        em = em._replace(channel=MStep(em.channel.pools | {"noise_var": None}, em.channel.shapes))
+        channel = {name: value for name, value in params.channel.items() if name != "noise_var"}
+        return self._replace(
+            problem=self.problem._replace(em=em), params=params._replace(channel=channel)
+        )
 
     def reported(self, state: State, variant: "Model") -> State:
         """A `state` that `variant` reached, in this model's units and parameters."""
+        given = {k: v for k, v in self.params.channel.items() if k not in self.problem.em.channel}
+        state = state._replace(params=state.params.updated(channel=given))
         if variant.norms is not None:
             x, x_var, support, r, r_var, *_ = state
             norms, gains = variant.norms, variant.norms.square()
             state = State(x / norms, x_var / gains, support, r / norms, r_var / gains, state.params)
         if variant.prior is not self.prior or variant.norms is not None:
             return self.refitted(state)
-        prior = {name: value for name, value in state.params.prior.items() if name != "ceiling"}
-        return state._replace(params=state.params._replace(prior=prior))
+        return state
 
     def refitted(self, state: State) -> State:
         """`state` with the parameters of this model's prior, as EM finds them from its r."""

@@ -30,14 +30,14 @@ def refine(
 
     `by_entry` offers a run of VAMP with a variance for each entry, and says where that won.
     """
-    failed, ambiguous, misfit, poor = ranking.doubts
+    failed, ambiguous, misfit, poor, crowded = ranking.doubts
     doubted = failed | ambiguous | misfit
     if not (model.refinable and A.formable):
         return doubted
     if A.operator.m < MANY_ROWS:
         doubted |= poor
     else:
-        doubted &= ambiguous | ~(poor & A.looks_random)
+        doubted &= ambiguous | ~((poor | crowded) & A.looks_random)
     doubted |= overfitted
     active = ranking.active()
     affordable = can_sample(A.operator, active)
@@ -55,7 +55,7 @@ def refine(
     runs = list(ranking.offers)
     for chosen, new in sampled(model, doubted & affordable, ranking.best.state, runs):
         count = on_host(new.state.support.sum(-1))
-        slack = SAMPLER_SLACK + count
+        slack = SAMPLER_SLACK + count * model.prior.separable  # it ignores ties between entries
         # On similar columns, message passing overrates its own evidence without limit.
         real = ~could_be_luck(new.log_evidence, model.select(chosen))
         slack[ambiguous[chosen] & real] = np.inf

@@ -5,11 +5,13 @@ import torch
 
 from torchgamp.framing import Posed
 from torchgamp.layers import Guess, Layer, Parameters, State, VAMPLayer, Variance
+from torchgamp.layers.symmetry import column_guess, is_symmetric
 from torchgamp.operators.spectrum import can_decompose
 from torchgamp.solver.auto import corrections
 from torchgamp.solver.auto.candidates import HEAVY, Candidate, candidates
 from torchgamp.solver.auto.checks import Doubts, doubts_about, is_overfitted
 from torchgamp.solver.auto.exact import enumerated
+from torchgamp.solver.auto.listed import can_list, listed
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.ranking import Ranking
@@ -20,8 +22,6 @@ from torchgamp.solver.result import Status
 
 PATIENCE = 30  # iterations without progress, after which the next candidate is the better bet
 FEW_ROWS = 40  # up to which the sampler finds x sooner than more candidates would
-# Nats by which a few entries must beat many. EM's one support stands for many that y allows.
-DIFFUSE_SLACK = 5.0
 BINARY_SLACK = 4.0  # on tol, since single bits hide no sharp peak that a slow run could yet find
 
 
@@ -30,18 +30,20 @@ def search(
 ) -> Outcome:
     """The result with the most evidence for each signal, refined where it cannot be trusted."""
     model = Model(layer.prior, layer.channel, posed.params, posed.problem)
+    symmetric = is_symmetric(layer.channel, posed.problem, posed.params)
+    model = model._replace(symmetric=symmetric is not None and bool(symmetric.any()))
     everyone = np.arange(len(posed.problem.y))
     if limits.tol and (exact := enumerated(model)) is not None:
         observe(everyone, exact.state)
         return exact
     tol = limits.tol * (BINARY_SLACK if model.channel.binary else 1)
-    found = Search(layer, model, guess, limits._replace(tol=tol, patience=PATIENCE), observe)
+    found = Search(layer, model, guess, limits._replace(tol=tol), observe)
     ranking = found.try_candidates()
     few_rows, even = model.problem.operator.m <= FEW_ROWS, found.facts.even_columns
     overfitted = is_overfitted(ranking.best.state, model, few_rows, even)
-    if limits.tol and (ranking.doubts.any() | overfitted).any():
+    if limits.tol and not model.prior.discrete and (ranking.doubts.any() | overfitted).any():
         doubted = refine(model, found.facts, ranking, overfitted, found.try_by_entry)
-        state = corrections.for_unrefined(ranking.best.state, found.facts, doubted, ranking.doubts)
+        state = corrections.for_unrefined(ranking.best, found.facts, doubted, ranking.doubts)
         ranking.best = ranking.best._replace(state=state)
     if len(ranking.offers) > 1:  # the history ends with the result, wherever that came from
         observe(everyone, ranking.best.state)
@@ -63,10 +65,14 @@ class Search:
         A, model, ranking, checked = self.facts, self.model, self.ranking, self.limits.tol > 0
         few_rows = checked and model.refinable and A.formable and A.operator.m <= FEW_ROWS
         coupled = np.full(ranking.batch, model.problem.em.couples_signals())
-        for candidate in candidates(A, ranking, model.channel.binary, few_rows):
+        if checked and can_list(model):
+            outcome, ranking.doubts.failed[:] = listed(model)
+            ranking.offer(np.ones_like(coupled), outcome)
+            self.observe(np.arange(ranking.batch), outcome.state)
+        for candidate in candidates(A, ranking, model, few_rows):
             if candidate.signals.any():
                 self._try(candidate, candidate.signals | coupled)
-                if not ranking.doubts.any().any() and (A.even_columns.all() or not checked):
+                if not ranking.doubts.any().any() and (not checked or A.even_columns.all()):
                     break
         return ranking
 
@@ -85,10 +91,11 @@ class Search:
             return
         if candidate.centred:
             model = model.varied("centred", None) or model
+        model = model.with_free_noise() if candidate.loose else model
         new = self._run(candidate, model, chosen, best)
         doubts = self._doubts(candidate, new, model, chosen)
         new = new._replace(state=given.reported(new.state, model))
-        better = ranking.offer(chosen, new, DIFFUSE_SLACK * (change == "diffuse"))
+        better = ranking.offer(chosen, new, candidate.slack)
 
         positions = np.flatnonzero(chosen)
         if change == "scales":  # where it ran well and lost, one scale is enough
@@ -107,11 +114,18 @@ class Search:
             or layer.prior is not model.prior
         ):
             layer = candidate.layer(model.prior, model.channel, variance=variance)
-        if candidate.damping < 1 and "damping" not in params.layer:
-            damping = model.problem.energy.new_full((1, 1), candidate.damping)
-            params = params.updated(layer={"damping": damping})
+        for name, value in {"damping": candidate.damping, "inflation": candidate.inflation}.items():
+            if value != 1 and name not in params.layer:
+                params = params.updated(layer={name: model.problem.energy.new_full((1, 1), value)})
 
         guess = self._warm_start(layer, chosen) if candidate.change is None else None
+        problem = layer.prepare(model.problem)
+        if candidate.change == "sparse" and problem.operator.explicit:
+            channel = layer.completed(params, problem).channel
+            guess = column_guess(layer.channel, problem, channel, candidate.restart)
+        elif candidate.restart:
+            start = layer.completed(params, problem)
+            guess = layer.spectral_guess(problem, start, candidate.restart)
         if candidate.change == "scales" and best is not None:  # it may dwarf what is left to find
             usable = torch.ones_like(best.r_var[:, :1], dtype=torch.bool)
             guess = Guess(best.x.detach(), best.r_var.detach(), Parameters({}, {}, {}), usable)
@@ -120,7 +134,10 @@ class Search:
             if candidate.change is None:  # a variant's parameters may be other ones
                 self.observe(positions[running], state)
 
-        new = run(layer, layer.prepare(model.problem), params, guess, self.limits, observe)
+        limits = self.limits._replace(patience=PATIENCE * candidate.patience)
+        new = run(layer, problem, params, guess, limits, observe)
+        if candidate.inflation != 1:
+            new = new._replace(state=corrections.for_inflation(new.state, layer, model))
         return new._replace(state=corrections.for_fitted_mean(new.state, model))
 
     def _doubts(
