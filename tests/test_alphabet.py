@@ -112,3 +112,9 @@ def test_each_threshold_spares_errors(module, name, off, sizes, monkeypatch):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_lucky_vector_is_not_trusted_where_measurements_are_few():
+    A, x = torch.randn(20, 60), torch.randn(100, 60).sign()
+    result = tg.solve(x @ A.T + 0.05 * torch.randn(100, 20), A, tg.Alphabet([-1, 1]))
+    assert (tg.nmse_db(result.x, x) < result.expected_nmse_db.clamp_min(-30) + 8).all()

@@ -124,3 +124,35 @@ def test_each_threshold_solves_more(module, name, off, monkeypatch):
 def test_bad_input_is_named(y, message):
     with pytest.raises(ValueError, match=message):
         tg.solve(y, torch.eye(2), channel=tg.Magnitude())
+
+
+def test_a_start_settles_the_phase_of_a_sparse_signal():
+    y, A, x = measured(150, 300, k=5, batch=2)
+    assert tg.nmse_db(tg.solve(y, A, channel=tg.Magnitude(), start=0.9 * x).x, x).max() < -40
+
+
+def test_a_prior_with_a_mean_settles_the_sign():
+    A, x = torch.randn(200, 100), torch.rand(8, 100)
+    result = tg.solve(
+        (x @ A.T).abs(), A, tg.SpikeSlab(tg.NonNegative()), tg.Magnitude(), algorithm="vamp"
+    )
+    assert tg.nmse_db(result.x, x).max() < -60
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_rows_of_very_different_gains(dtype):
+    _, A, x = measured(400, 64, dtype)
+    A = A * 100 ** torch.rand(400, 1)
+    assert error(tg.solve((x @ A.T).abs(), A, channel=tg.Magnitude()), x).max() < -60
+
+
+@pytest.mark.parametrize("size", [0.01, 3.0])
+def test_a_start_of_any_size_settles_the_sign(size):
+    y, A, x = measured(300, 64, torch.float32, batch=8)
+    assert tg.nmse_db(tg.solve(y, A, channel=tg.Magnitude(), start=size * x).x, x).max() < -60
+
+
+def test_loud_noise_converges():
+    _, A, x = measured(400, 64, batch=8)
+    y = (x @ A.T + 0.12 * torch.randn(8, 400, dtype=A.dtype)).abs()
+    assert tg.solve(y, A, channel=tg.Magnitude()).converged.all()

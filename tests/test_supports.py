@@ -180,3 +180,20 @@ def test_joint_takes_operators_and_other_channels():
 def test_joint_needs_vectors():
     with pytest.raises(ValueError, match=r"Joint needs \(\.\.\., vectors, m\)"):
         tg.solve(torch.ones(3), torch.eye(3), joint())
+
+
+@pytest.mark.parametrize("snapshots", [1, 2, 4])
+def test_directions_from_few_snapshots(snapshots):
+    A = torch.exp(
+        1j * math.pi * torch.arange(12)[:, None] * torch.arange(-89.0, 90).deg2rad().sin()
+    )
+    x = torch.zeros(8, snapshots, 179, dtype=A.dtype)
+    x[..., [40, 95, 120]] = torch.randn(8, snapshots, 3, dtype=A.dtype)
+    y = x @ A.T + 0.01 * torch.randn(8, snapshots, 12, dtype=A.dtype)
+    assert tg.nmse_db(tg.solve(y, A, joint()).x, x, 2).max() < -40
+
+
+def test_weights_that_all_but_rule_out_most_entries_lose_nothing():
+    A, x = torch.randn(120, 300), torch.randn(40, 300) * (torch.rand(40, 300) < 0.12)
+    y, weights = x @ A.T + 0.06 * torch.randn(40, 120), torch.exp(-torch.arange(300) / 20)
+    assert tg.nmse_db(tg.solve(y, A, tg.BernoulliGauss(weights=weights)).x, x).max() < -35

@@ -80,6 +80,11 @@ def reversed_weights(seed):
     return tg.solve(y[0], A, tg.BernoulliGauss(weights=(1.0001 - weights).clamp(max=1))), x[0]
 
 
+def decaying_weights(seed):
+    p, weights = problem(1, 120, 300, 0.13, seed=seed), torch.exp(-torch.arange(300) / 8)
+    return tg.solve(p.y[0], p.A, tg.BernoulliGauss(weights=weights)), p.x[0]
+
+
 def below(decibels):
     return lambda result, x: tg.nmse_db(result.x, x) < decibels
 
@@ -120,8 +125,9 @@ def within(iterations):
 THRESHOLDS = [
     ("solver.sampling.run", "RARE", 0, from_suite, 513, claimed),
     ("solver.auto.refine", "SAMPLER_SLACK", 0, from_suite, 107, honest),
-    ("solver.auto.candidates", "BOLD", 1, too_certain_weights, 16, solved),
+    ("solver.auto.candidates", "BOLD", (), too_certain_weights, 16, solved),
     ("priors.calibrated", "_MAX_RATE", 1e9, reversed_weights, 3, below(-38)),
+    ("priors.calibrated", "FIRST_SPAN", 1e3, decaying_weights, 5, solved),
     ("solver.auto.candidates", "DENSE", 1, from_suite, 827, calibrated),
     ("solver.auto.checks", "FEW_ACTIVE", 0, from_suite, 329, solved),
     ("solver.auto.checks", "LUCK", -math.inf, from_suite, 2346, honest),

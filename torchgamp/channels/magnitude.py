@@ -53,7 +53,8 @@ class Magnitude(Channel):
         if "noise_var" not in em:
             return {}
         q, u = self(y, o, v, params)
-        return {"noise_var": noise_step(q, u, params, em)["noise_var"].minimum(self.energy(y))}
+        noise = noise_step(q, u, params, em)["noise_var"].minimum(self.energy(y))
+        return {"noise_var": (noise + params["noise_var"]) / 2}  # whole steps swing to and fro
 
     def simulate(self, z: Tensor, params: Params, generator: torch.Generator) -> Tensor:
         return (z + params["noise_var"].sqrt() * normal_like(z, generator)).abs()

@@ -1,8 +1,7 @@
 """What the drivers need from an algorithm: one pure iteration, state to state."""
 
-import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import torch
@@ -13,7 +12,7 @@ from torchgamp._utils.tensors import can_inspect, without_autocast
 from torchgamp.channels import AWGN, Channel
 from torchgamp.layers.evidence import prior_share
 from torchgamp.layers.state import Guess, Key, Parameters, Problem, State
-from torchgamp.layers.symmetry import is_symmetric, spectral_guess
+from torchgamp.layers.symmetry import is_symmetric, row_gains, spectral_guess
 from torchgamp.operators import Operator
 from torchgamp.parameters import EM, Domain, MStep, Params, Part, Role, Slot, slot
 from torchgamp.priors import BernoulliGauss, Posterior, Prior
@@ -131,13 +130,16 @@ class Layer(Part):
 
     def spectral_guess(self, problem: Problem, params: Parameters, seed: int = 0) -> Guess:
         """A start for a y that does not tell z from −z."""
-        invert = functools.partial(self.rough_inverse, problem=problem)
-        return spectral_guess(self.channel, problem, params.channel, invert, seed)
+        guess = spectral_guess(self.channel, problem, params.channel, self.inverse(problem), seed)
+        mean, _ = self.prior.moments(params.prior, problem.signal_energy, problem.y.is_complex())
+        overlap = (guess.x.conj() * mean).sum(-1, True).detach()  # a mean settles the sign
+        return guess._replace(x=guess.x * torch.where(overlap == 0, 1, overlap.sgn()))
 
-    def rough_inverse(self, z: Tensor, problem: Problem) -> Tensor:
-        """An x for which Ax is near the projection of z, (batch, m), onto the range of A."""
+    def inverse(self, problem: Problem) -> Callable[[Tensor], Tensor]:
+        """A linear map that takes Ax, (batch, m), to roughly x."""
         operator = problem.operator
-        return operator.rmatvec(z) * (min(operator.m, operator.n) / problem.squared_norm)
+        weights = min(operator.m, operator.n) / (problem.squared_norm * row_gains(problem))
+        return lambda z: operator.rmatvec(z * weights)
 
     def begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
         """Add the algorithm's memory to the first state."""
@@ -200,11 +202,8 @@ class Layer(Part):
         stuck = stuck if guess is None else stuck & ~guess.usable
         if can_inspect(stuck) and not stuck.any():
             return guess
-        new = self.spectral_guess(problem, params)
-        if guess is None:
-            return new._replace(usable=stuck)
-        x, x_var = new.x.where(stuck, guess.x), new.x_var.where(stuck, guess.x_var)
-        return Guess(x, x_var, guess.params, guess.usable | stuck)
+        new = self.spectral_guess(problem, params)._replace(usable=stuck)
+        return new if guess is None else guess.or_else(new)
 
     def _bethe_fit(self, z: Tensor, v: Tensor, q: Tensor, state: State, problem: Problem) -> Tensor:
         wider = v + least_noise(v) * problem.energy

@@ -1,6 +1,7 @@
 """What VAMP and sparse Bayesian learning share: a linear MMSE step before the denoiser."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -90,14 +91,15 @@ class LMMSELayer(Layer):
     def has_slow_modes(self, problem: Problem) -> bool:
         return problem.operator.row_gains(problem.energy) is None
 
-    def rough_inverse(self, z: Tensor, problem: Problem) -> Tensor:
-        found, ridge = (
-            problem.prepared.linear.spectrum,
-            _RIDGE * problem.prepared.linear.spectrum.typical_gain,
-        )
-        whitened = uniform_step(found).whiten(rotate(z, found).y, torch.ones_like(ridge), ridge)
-        x = found.rows.rmatvec(whitened)
-        return x if found.scale is None else x / found.scale
+    def inverse(self, problem: Problem) -> Callable[[Tensor], Tensor]:
+        found = problem.prepared.linear.spectrum
+        step, ridge = uniform_step(found), _RIDGE * found.typical_gain
+
+        def invert(z: Tensor) -> Tensor:
+            x = found.rows.rmatvec(step.whiten(rotate(z, found).y, torch.ones_like(ridge), ridge))
+            return x if found.scale is None else x / found.scale
+
+        return invert
 
     def begin(self, state: State, problem: Problem, guess: Guess | None) -> State:
         linear, columns, data = problem.prepared

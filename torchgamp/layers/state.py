@@ -99,3 +99,8 @@ class Guess(NamedTuple):
     x_var: Tensor  # (batch, 1 or n)
     params: Parameters  # start values for EM
     usable: Tensor  # (batch, 1) booleans; the other signals start cold
+
+    def or_else(self, other: "Guess") -> "Guess":
+        """With `other` for the signals that this one would leave cold."""
+        x, x_var = self.x.where(self.usable, other.x), self.x_var.where(self.usable, other.x_var)
+        return Guess(x, x_var, self.params, self.usable | other.usable)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import floored, mean_abs2, probes, row_mean
+from torchgamp._utils.numerics import abs2, floored, mean_abs2, probes, row_mean
 from torchgamp.channels import Channel
 from torchgamp.layers.state import Guess, Parameters, Problem
 from torchgamp.parameters import Params
@@ -19,8 +19,9 @@ def is_symmetric(channel: Channel, problem: Problem, params: Parameters) -> Tens
     """Whether y pulls z = 0 nowhere, (batch, 1); None if the channel rules that out."""
     if not channel.may_be_symmetric:
         return None
-    q, _ = _at_zero(channel, problem, channel.start(params.channel, problem.energy))
-    return mean_abs2(q) * problem.energy < torch.finfo(q.dtype).eps
+    o, energy = problem.y.new_zeros(len(problem.y), problem.operator.m), problem.energy
+    q, _ = channel(problem.y, o, energy, channel.start(params.channel, energy))
+    return mean_abs2(q) * energy < torch.finfo(q.dtype).eps
 
 
 def positive_on_average(u: Tensor, q: Tensor, v: Tensor, channel: Channel) -> Tensor:
@@ -29,8 +30,8 @@ def positive_on_average(u: Tensor, q: Tensor, v: Tensor, channel: Channel) -> Te
     """
     if not channel.may_be_symmetric:
         return u
-    least = torch.minimum(mean_abs2(q) / 2, 0.1 / floored(row_mean(v)))
-    return u + (least - row_mean(u)).clamp_min(0)
+    least = (row_mean(abs2(q) * v) / 2).clamp_max(0.1)
+    return u + (least - row_mean(u * v)).clamp_min(0) / floored(v)
 
 
 def spectral_guess(
@@ -46,7 +47,9 @@ def spectral_guess(
     x = (torch.complex(*signs) if problem.y.is_complex() else signs[0]).expand(len(weights), -1)
     for _ in range(_POWER_STEPS):
         x = torch.add(invert(weights * operator.matvec(x)), x, alpha=_SHIFT)
-        x = x / floored(mean_abs2(x)).sqrt()
+        x = torch.nn.functional.normalize(x.unflatten(-1, (operator.vectors, -1)), dim=-1).flatten(
+            1
+        )
     return _guess(x, problem)
 
 
@@ -54,25 +57,33 @@ def column_guess(channel: Channel, problem: Problem, params: Params, rank: int) 
     """One entry, whose column is the `rank`-th in being large where the measurements are."""
     squared, weights = problem.operator.squared(), _weights(channel, problem, params)
     assert squared is not None
-    scores = squared.rmatvec(weights - row_mean(weights)) / floored(
-        squared.rmatvec(torch.ones_like(weights))
+    gains = row_gains(problem)
+    seen = floored(squared.rmatvec(torch.ones_like(weights) / gains))
+    scores = squared.rmatvec((weights - row_mean(weights)) / gains) / seen
+    scores = scores.unflatten(-1, (squared.vectors, -1))
+    entries = scores.topk(min(rank + 1, scores.shape[-1])).indices[..., -1:]
+    return _guess(
+        torch.zeros_like(scores).scatter(-1, entries, 1).flatten(1).to(problem.y), problem
     )
-    entry = scores.topk(min(rank + 1, squared.n)).indices[:, -1]
-    return _guess(torch.nn.functional.one_hot(entry, squared.n).to(problem.y.dtype), problem)
+
+
+def row_gains(problem: Problem) -> Tensor:
+    """The squared norms of the rows over their mean, (·, m), or 1 where they are not at hand."""
+    operator = problem.operator
+    if not operator.explicit or (squared := operator.squared()) is None:
+        return torch.ones_like(problem.energy)
+    gains = squared.matvec(operator.for_each_map(problem.energy.new_ones(1, operator.n))[0])
+    return torch.where(gains > 0, gains / row_mean(gains), 1)
 
 
 def _weights(channel: Channel, problem: Problem, params: Params) -> Tensor:
-    """1 − E|z|²/E[|z|² given y], which weighs measurements best (Luo, Alghamdi and Lu)."""
-    _, u = _at_zero(channel, problem, params)
-    return (1 - 1 / floored(1 - u * problem.energy)).clamp_min(-_SHIFT)
+    """1 − E|z|²/E[|z|² given y], the weight of each measurement that suits a spectral start."""
+    o, gains = problem.y.new_zeros(len(problem.y), problem.operator.m), row_gains(problem)
+    _, u = channel(problem.y, o, problem.energy * gains, params)
+    return (1 - 1 / floored(1 - u * problem.energy * gains)).clamp_min(-_SHIFT)
 
 
 def _guess(x: Tensor, problem: Problem) -> Guess:
     size = (OVERLAP * problem.energy / floored(mean_abs2(problem.operator.matvec(x)))).sqrt()
     x_var, usable = (1 - OVERLAP) * problem.signal_energy, torch.ones_like(size, dtype=torch.bool)
     return Guess(x * size, x_var, Parameters({}, {}, {}), usable)
-
-
-def _at_zero(channel: Channel, problem: Problem, params: Params) -> tuple[Tensor, Tensor]:
-    o = problem.y.new_zeros(len(problem.y), problem.operator.m)
-    return channel(problem.y, o, problem.energy, params)

@@ -36,7 +36,7 @@ class Domain(enum.Enum):
             too_low = low <= 0 if self in (Domain.POSITIVE, Domain.SHARE) else low < 0
             if too_low or (self.is_bounded and high > 1):
                 raise ValueError(
-                    f"{name} must be {self.value}, but holds {low if too_low else high:g}; "
+                    f"{name} must be {self.value}, but holds {low if too_low else high:.8g}; "
                     "rescale or clamp it"
                 )
         return tensor

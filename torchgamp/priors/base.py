@@ -14,6 +14,7 @@ Change = Literal[
     "compressible",  # the same, and no entry is exactly zero
     "diffuse",  # the non-zeros are half as many as the measurements: too many to find
     "sparse",  # EM starts from the few non-zeros that magnitudes can show
+    "independent",  # no support model ties the entries
     "calibrated",  # the weights are only a hint
     "rescaled",  # none, provided that the slab does not depend on each entry's unit
 ]

@@ -9,6 +9,9 @@ from torchgamp._utils.numerics import floored
 from torchgamp.parameters import Domain, MStep, Params, Role, slot
 from torchgamp.priors.support import Independent, SparsePosterior
 
+# Nats between the likeliest entry and the least likely at the start. EM could not recover
+# entries that wrong weights had all but ruled out.
+FIRST_SPAN = 3.0
 _MAX_RATE = 4.0  # leaves a zero one chance in fifty, so that evidence can still prevail
 
 
@@ -23,7 +26,10 @@ class Calibrated(Independent):
         self.trust = slot(Role("trust", Domain.ANY), trust)
 
     def start(self, params: Params, like: Tensor) -> Params:
-        return {"trust": torch.full_like(like, 0.5)} | params
+        weights = params.get("weights", torch.ones_like(like)).detach()
+        top = floored(weights.amax(-1, True))
+        span = (top / floored(weights.where(weights > 0, top)).amin(-1, True)).log()
+        return {"trust": FIRST_SPAN / span.clamp_min(FIRST_SPAN)} | params
 
     def activity(self, params: Params) -> Tensor:
         return -torch.expm1(-_rates(params))

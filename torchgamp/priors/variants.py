@@ -12,7 +12,7 @@ from torchgamp.priors.base import Change, Hints, Variant
 from torchgamp.priors.calibrated import Calibrated
 from torchgamp.priors.mixture import GaussianMixture
 from torchgamp.priors.slab import CENTRED
-from torchgamp.priors.support import Independent
+from torchgamp.priors.support import Independent, Support
 
 MAGNITUDES_PER_ENTRY = 25  # about what a sparse x needs
 _SCALES = 4
@@ -30,11 +30,13 @@ def spike_slab_variant(
     free_density = em.is_free("tau") and "weights" not in em
     symmetric = set(CENTRED) <= set(shapes)
     if change == "calibrated" and reweights and type(prior.support) is Independent:
-        twin = shallow_copy(prior)
-        twin.support = Calibrated()
-        return Variant(twin, params, MStep(em.pools | {"trust": None}, em.shapes))
+        hinted = MStep(em.pools | {"trust": None}, em.shapes)
+        return Variant(_with_support(prior, Calibrated()), params, hinted)
     if change == "calibrated" and reweights:  # beside another support model, only zeros are kept
         return Variant(prior, params | {"weights": weights.sign()}, em)
+    if change == "independent":
+        names = [slot.role.name for slot in prior.support.slots()]
+        return Variant(_with_support(prior, Independent()), params, em.without(*names))
     if change == "rescaled" and shapes:
         return Variant(prior, params, em)
     if change == "centred" and symmetric and shapes != CENTRED:
@@ -63,6 +65,12 @@ def spike_slab_variant(
             prior, params | {"tau": one}, em.without("tau"), low, 0.1 * largest, 0.2
         )
     return None
+
+
+def _with_support(prior: Any, support: Support) -> Any:
+    twin = shallow_copy(prior)
+    twin.support = support
+    return twin
 
 
 def _with_scales(

@@ -23,7 +23,17 @@ def warm_guess(start: Any, layer: Layer, posed: Posed) -> Guess:
     is_result = isinstance(start, Result)
     x = frame.inward(_X, _X.domain.checked(start.x if is_result else start, "start"), "entry")
     x = x.to(problem.y.dtype).expand(len(problem.y), problem.operator.n)
-    misfit = _misfit(x, layer, posed)
+    symmetric = is_symmetric(layer.channel, problem, posed.params)
+    if symmetric is not None and symmetric.any():
+        x, misfit = _resized(x, layer, posed)
+        usable = mean_abs2(x) > 0  # any start is better than none, and settles the sign
+    else:
+        v = problem.energy
+        q, _ = layer.channel(
+            problem.y, problem.operator.matvec(x), v, layer.channel.start(posed.params.channel, v)
+        )
+        misfit = mean_abs2(q) * v
+        usable = misfit < _MAX_MISFIT
     # y may have changed since, and a variance too small for the residual would throw x away.
     x_var, params = floored(misfit * problem.signal_energy), {}
     if is_result:
@@ -36,21 +46,26 @@ def warm_guess(start: Any, layer: Layer, posed: Posed) -> Guess:
                 value = frame.inward(role, value, reading)
                 kept = role.shape is not None or getattr(problem.em, key[0]).is_pooled(key[1])
                 params[key] = value if kept else row_mean(value)
-    # Where y hides the sign of z, any start that explains some of it is better than none.
-    symmetric = is_symmetric(layer.channel, problem, posed.params)
-    usable = misfit < (_MAX_MISFIT if symmetric is None else torch.where(symmetric, 1, _MAX_MISFIT))
-    return Guess(x, x_var, Parameters.of(params), usable & (mean_abs2(x) > 0))
+    return Guess(x, x_var, Parameters.of(params), usable)
 
 
-def _misfit(x: Tensor, layer: Layer, posed: Posed) -> Tensor:
-    """The share of z's energy that x leaves unexplained, (batch, 1)."""
+def _resized(x: Tensor, layer: Layer, posed: Posed) -> tuple[Tensor, Tensor]:
+    """x at its likeliest size, and the share of z's energy that it leaves unexplained.
+
+    A residual would not show that: under a wide belief, even the true z is pulled towards −z.
+    """
     problem, channel = posed.problem, layer.channel
     z, energy = problem.operator.matvec(x), problem.energy
-    params = channel.start(posed.params.channel, energy)
-    if not channel.may_be_symmetric:
-        q, _ = channel(problem.y, z, energy, params)
-        return mean_abs2(q) * energy
-    # Under a wide belief both signs stay likely, and even the true z would seem to be pulled.
-    shares = torch.logspace(-4, 0, 13, dtype=energy.dtype, device=energy.device)
-    fits = [channel.log_normaliser(problem.y, z, s * energy, params).sum(-1) for s in shares]
-    return shares[torch.stack(fits).argmax(0), None]
+    params, whole = channel.start(posed.params.channel, energy), energy / floored(mean_abs2(z))
+    choices = [
+        (size, share * torch.ones_like(energy))
+        for share in (1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7)
+        for size in (torch.ones_like(energy), ((1 - share) * whole).sqrt())
+    ]
+    fits = [
+        channel.log_normaliser(problem.y, size * z, share * energy, params).sum(-1)
+        for size, share in choices
+    ]
+    best = torch.stack(fits).argmax(0)[None, :, None]
+    size, share = (torch.stack(each).gather(0, best)[0] for each in zip(*choices, strict=True))
+    return x * size, share

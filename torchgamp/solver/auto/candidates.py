@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchgamp.layers import GAMPLayer, Layer, SBLLayer, VAMPLayer
+from torchgamp.layers.evidence import PARAMETER_COST
 from torchgamp.layers.sbl import HedgedSBLLayer
 from torchgamp.operators.spectrum import can_decompose, can_factorise
 from torchgamp.priors import Change
 from torchgamp.solver.auto.checks import LUCK
-from torchgamp.solver.auto.listed import MAX_ENTRIES
+from torchgamp.solver.auto.listed import MAX_ENTRIES, can_list
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.ranking import Ranking
@@ -21,11 +22,10 @@ DENSE = 0.25  # a share of active entries to which EM drifts where y says little
 FEW_COLUMNS = 64
 # Nats by which a few entries must beat many. EM's one support stands for many that y allows.
 DIFFUSE_SLACK = 5.0
-# An inflation that carries some runs through the bottleneck near a phase transition. Their
+# Inflations that carry some runs through the bottleneck near a phase transition. Their
 # variances are too small, so only a breakthrough counts.
-BOLD = 0.9
+BOLD = (0.9, 0.78)
 WARY = 1.7  # an inflation that keeps a run from settling on wrong points early
-
 RESTARTS = 8  # of each kind; later ones seldom find what these have missed
 # Dampings. Even a random A rings without any, and each retry buys stability with iterations.
 LIGHT, MODERATE, HEAVY = 0.95, 0.8, 0.5
@@ -42,6 +42,7 @@ class Candidate(NamedTuple):
     by_entry: bool = False  # with a variance for each entry
     inflation: float = 1.0
     restart: int = 0  # which of several starts, where y hides the sign of x
+    after_sbl: bool = False  # from the variances that SBL finds, which cannot blow up
     loose: bool = False  # with the noise left to EM, since a small one holds a wrong start in place
     patience: float = 1.0  # times the usual
     slack: float = 0.0  # nats that are added to its evidence
@@ -60,19 +61,24 @@ def candidates(
         return _for_points(A, ranking, model)
     if model.prior.joint and can_factorise(model.problem.operator):
         return _for_vectors(ranking)
-    return _for_sparse(A, ranking, model.channel.binary, few_rows)
+    return _for_sparse(A, ranking, model, few_rows)
 
 
 def _for_magnitudes(A: MatrixFacts, ranking: Ranking) -> Iterator[Candidate]:
     """Each start may lead somewhere else. One column suits a sparse x, and a spectrum any other."""
     doubts, iid = ranking.doubts, A.looks_random & A.even_columns
+
+    def unsolved() -> np.ndarray:
+        return doubts.failed | doubts.poor
+
     for restart in range(RESTARTS):
         changes: tuple[Change | None, ...] = (None, "sparse")
         for change in changes[:: 1 if A.operator.m > A.operator.n else -1]:
             options: dict[str, Any] = {"centred": True, "restart": restart, "loose": restart > 0}
-            unsolved = doubts.failed | doubts.poor
-            yield Candidate(GAMPLayer, MODERATE, unsolved & iid, change, **options)
-            yield Candidate(VAMPLayer, MODERATE, unsolved & ~iid, change, **options)
+            yield Candidate(GAMPLayer, MODERATE, unsolved() & iid, change, **options)
+            uneven = unsolved() & ~iid & A.operator.explicit  # rows, which VAMP takes for equal
+            yield Candidate(GAMPLayer, MODERATE, uneven, change, by_entry=True, **options)
+            yield Candidate(VAMPLayer, MODERATE, unsolved() & ~iid, change, **options)
 
 
 def _for_points(A: MatrixFacts, ranking: Ranking, model: Model) -> Iterator[Candidate]:
@@ -80,23 +86,33 @@ def _for_points(A: MatrixFacts, ranking: Ranking, model: Model) -> Iterator[Cand
     if operator.n > MAX_ENTRIES:
         yield Candidate(GAMPLayer, MODERATE, A.looks_random & A.even_columns)
         yield Candidate(VAMPLayer, MODERATE, doubts.failed.copy())
+    # With m < n, some vector fits any y to within some noise, so a short list proves little.
+    slack = 2 * PARAMETER_COST * (can_list(model) and operator.m < operator.n)
     exact, unsure = can_factorise(operator), doubts.failed | doubts.ambiguous
     yield Candidate(
-        VAMPLayer, MODERATE, unsure & (exact | doubts.failed), by_entry=exact, inflation=WARY
+        VAMPLayer,
+        MODERATE,
+        unsure & (exact | doubts.failed),
+        by_entry=exact,
+        inflation=WARY,
+        slack=slack,
     )
 
 
 def _for_vectors(ranking: Ranking) -> Iterator[Candidate]:
     """They share one factorisation, so being exact about similar columns costs little."""
     doubts = ranking.doubts
-    yield Candidate(VAMPLayer, HEAVY, doubts.failed.copy(), centred=True, by_entry=True)
-    yield Candidate(VAMPLayer, HEAVY**2, doubts.failed.copy(), centred=True, by_entry=True)
+    exact = Candidate(VAMPLayer, HEAVY, doubts.failed.copy(), centred=True, by_entry=True)
+    yield exact
+    # With few vectors on a fine grid it can blow up, or give up and find nothing.
+    yield exact._replace(signals=doubts.failed | (ranking.active() == 0), after_sbl=True)
+    yield exact._replace(signals=doubts.failed | (ranking.active() == 0), inflation=WARY)
 
 
 def _for_sparse(
-    A: MatrixFacts, ranking: Ranking, binary: bool, few_rows: bool
+    A: MatrixFacts, ranking: Ranking, model: Model, few_rows: bool
 ) -> Iterator[Candidate]:
-    doubts, active = ranking.doubts, ranking.active
+    doubts, active, binary = ranking.doubts, ranking.active, model.channel.binary
     iid = A.looks_random & A.even_columns & ~A.has_empty_columns
     if A.operator.n < min(A.operator.m, FEW_COLUMNS):
         iid = np.zeros_like(iid)
@@ -117,6 +133,8 @@ def _for_sparse(
         yield Candidate(GAMPLayer, MODERATE, signals & iid, change, centred)
         yield Candidate(VAMPLayer, HEAVY, signals & ~iid & use_vamp, change, centred)
 
+    unsure = doubts.failed | doubts.poor | doubts.misfit | doubts.crowded
+    yield from varied("calibrated", unsure & (not few_rows))
     yield from varied("scales", doubts.misfit & ~doubts.failed)
     # With conjugate gradients, a second opinion costs ten times what the first run did.
     yield from varied("rescaled", ~A.even_columns & (doubts.any() | can_decompose(A.operator)))
@@ -125,11 +143,11 @@ def _for_sparse(
     diffuse = doubts.poor & (binary | (active() > DENSE * A.operator.n))
     for candidate in varied("diffuse", diffuse, centred=True):
         yield candidate._replace(slack=DIFFUSE_SLACK)
-    yield from varied("calibrated", doubts.failed | doubts.poor | doubts.misfit | doubts.crowded)
-    stuck = doubts.crowded & ~doubts.ambiguous & can_decompose(A.operator)
-    yield Candidate(
-        VAMPLayer, MODERATE, stuck, "calibrated", inflation=BOLD, patience=3, slack=-LUCK
-    )
+    change: Change | None = "calibrated" if model.prior.separable else None
+    for inflation in BOLD:
+        stuck = doubts.crowded & ~doubts.ambiguous & can_decompose(A.operator)
+        options: dict[str, Any] = {"inflation": inflation, "patience": 3, "slack": -LUCK}
+        yield Candidate(VAMPLayer, MODERATE, stuck & model.prior.entrywise, change, **options)
 
     unrefinable = (doubts.poor | doubts.misfit) & (active() >= MANY_ACTIVE) | (not A.formable)
     yield Candidate(

@@ -81,9 +81,7 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
     failed |= chooses & (ambiguous | ~poor) & could_be_luck(outcome.log_evidence, model)
     silent = on_host(problem.energy) < 2 * tiny(problem.energy)  # x is zero, whatever else
     if doubts.any().any():  # and so it is if the prior allows no entry
-        silent = silent | (on_host(state.support.amax(-1)) == 0) & (
-            outcome.status == Status.CONVERGED
-        )
+        silent = silent | model.allows_nothing()
     return Doubts(*[doubt & ~silent for doubt in doubts])
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import floored
+from torchgamp._utils.tensors import on_host
 from torchgamp.channels import Channel
 from torchgamp.layers import GAMPLayer, Parameters, Problem, State
 from torchgamp.operators import Dense, Mask
@@ -35,6 +36,13 @@ class Model(NamedTuple):
     @property
     def fits_a_mean(self) -> bool:
         return any(name.startswith("mean") for name in self.problem.em.prior.pools)
+
+    def allows_nothing(self) -> np.ndarray:
+        """Whether the given parameters leave x no variance, (batch or 1,)."""
+        problem = self.problem
+        params = self.prior.start(self.params.prior, problem.signal_energy, 0.5)
+        _, var = self.prior.moments(params, problem.signal_energy, problem.y.is_complex())
+        return on_host(var.amax(-1)) == 0
 
     def select(self, chosen: np.ndarray) -> "Model":
         """For the signals that the booleans `chosen` mark."""

@@ -1,11 +1,10 @@
 """Running the candidates: each takes the signals that earlier ones left in doubt."""
 
 import numpy as np
-import torch
 
 from torchgamp.framing import Posed
-from torchgamp.layers import Guess, Layer, Parameters, State, VAMPLayer, Variance
-from torchgamp.layers.symmetry import column_guess, is_symmetric
+from torchgamp.layers import Guess, Layer, State, VAMPLayer, Variance
+from torchgamp.layers.symmetry import is_symmetric
 from torchgamp.operators.spectrum import can_decompose
 from torchgamp.solver.auto import corrections
 from torchgamp.solver.auto.candidates import HEAVY, Candidate, candidates
@@ -16,8 +15,9 @@ from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.ranking import Ranking
 from torchgamp.solver.auto.refine import refine
+from torchgamp.solver.auto.starts import UserStart, own_start, sbl_start
 from torchgamp.solver.iterate import Limits, Observer, run
-from torchgamp.solver.outcome import Outcome, chosen_rows
+from torchgamp.solver.outcome import Outcome
 from torchgamp.solver.result import Status
 
 PATIENCE = 30  # iterations without progress, after which the next candidate is the better bet
@@ -56,10 +56,9 @@ class Search:
     def __init__(
         self, layer: Layer, model: Model, guess: Guess | None, limits: Limits, observe: Observer
     ) -> None:
-        self.layer, self.model, self.guess = layer, model, guess
+        self.layer, self.model, self.start = layer, model, UserStart(guess)
         self.limits, self.observe = limits, observe
         self.facts, self.ranking = MatrixFacts(model.problem), Ranking(len(model.problem.y))
-        self.warmed: dict[str, np.ndarray] = {}  # the signals that each algorithm has started on
 
     def try_candidates(self) -> Ranking:
         A, model, ranking, checked = self.facts, self.model, self.ranking, self.limits.tol > 0
@@ -118,23 +117,18 @@ class Search:
             if value != 1 and name not in params.layer:
                 params = params.updated(layer={name: model.problem.energy.new_full((1, 1), value)})
 
-        guess = self._warm_start(layer, chosen) if candidate.change is None else None
         problem = layer.prepare(model.problem)
-        if candidate.change == "sparse" and problem.operator.explicit:
-            channel = layer.completed(params, problem).channel
-            guess = column_guess(layer.channel, problem, channel, candidate.restart)
-        elif candidate.restart:
-            start = layer.completed(params, problem)
-            guess = layer.spectral_guess(problem, start, candidate.restart)
-        if candidate.change == "scales" and best is not None:  # it may dwarf what is left to find
-            usable = torch.ones_like(best.r_var[:, :1], dtype=torch.bool)
-            guess = Guess(best.x.detach(), best.r_var.detach(), Parameters({}, {}, {}), usable)
+        guess = own_start(candidate, layer, problem, params, best)
+        limits = self.limits._replace(patience=PATIENCE * candidate.patience)
+        if candidate.after_sbl:
+            guess = sbl_start(model, limits)
+        if candidate.change in (None, "sparse") and (given := self.start.take(layer.name, chosen)):
+            guess = given if guess is None else given.or_else(guess)
 
         def observe(running: np.ndarray, state: State) -> None:
             if candidate.change is None:  # a variant's parameters may be other ones
                 self.observe(positions[running], state)
 
-        limits = self.limits._replace(patience=PATIENCE * candidate.patience)
         new = run(layer, problem, params, guess, limits, observe)
         if candidate.inflation != 1:
             new = new._replace(state=corrections.for_inflation(new.state, layer, model))
@@ -151,12 +145,3 @@ class Search:
             final = doubts.poor & (new.status == Status.CONVERGED)
             return Doubts(*[doubt & ~final for doubt in doubts])
         return doubts
-
-    def _warm_start(self, layer: Layer, chosen: np.ndarray) -> Guess | None:
-        """Each algorithm gets the user's start once, in case that is what misled it."""
-        if self.guess is None:
-            return None
-        before = self.warmed.get(layer.name, np.zeros_like(chosen))
-        self.warmed[layer.name] = before | chosen
-        fresh = torch.from_numpy(~before).to(self.guess.usable.device)[:, None]
-        return chosen_rows(self.guess._replace(usable=self.guess.usable & fresh), chosen)
