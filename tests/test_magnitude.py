@@ -156,3 +156,9 @@ def test_loud_noise_converges():
     _, A, x = measured(400, 64, batch=8)
     y = (x @ A.T + 0.12 * torch.randn(8, 400, dtype=A.dtype)).abs()
     assert tg.solve(y, A, channel=tg.Magnitude()).converged.all()
+
+
+def test_no_vector_of_a_joint_signal_is_left_with_wrong_signs():
+    A, x = torch.randn(150, 300), torch.randn(20, 4, 300) * (torch.arange(300) < 8)
+    result = tg.solve((x @ A.T).abs(), A, tg.BernoulliGauss(support=tg.Joint()), tg.Magnitude())
+    assert error(result, x).max() < -60

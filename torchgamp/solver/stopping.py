@@ -102,11 +102,17 @@ def measured_variance(state: State) -> Tensor:
 
 def _sums(state: State, previous_x: Tensor) -> np.ndarray:
     """‖x − previous x‖², Σ x_var, ‖x‖² and the least r_var, as (4, batch)."""
-    step, norm = state.x - previous_x, torch.linalg.vector_norm
+    step = state.x - previous_x
     if "damping" in state.params.layer:  # which shortens the steps, but not the way still to go
         step = step / state.params.layer["damping"]
     noise = state.r_var.amin(-1).expand(len(step))
-    sums = torch.stack([norm(step, dim=-1), measured_variance(state), norm(state.x, dim=-1), noise])
+    sums = torch.stack([_norm(step), measured_variance(state), _norm(state.x), noise])
     values = sums.numpy(force=True).astype(np.float64)
     values[::2] **= 2
     return values
+
+
+def _norm(x: Tensor) -> Tensor:
+    """Of each row. On real pairs it is far faster than on complex numbers."""
+    parts = torch.view_as_real(x.resolve_conj()).flatten(1) if x.is_complex() else x
+    return torch.linalg.vector_norm(parts, dim=-1)

@@ -60,7 +60,8 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
     failed |= outcome.status != Status.CONVERGED
     sums = measured_variance(state), sum_abs2(state.x)[:, 0], state.support.sum(-1)
     variance, energy, count = torch.stack(sums).numpy(force=True)
-    poor |= variance > POOR_FIT * energy
+    # One vector with wrong signs passes for noise in all of them.
+    poor |= variance > (SHARP if model.symmetric and model.prior.joint else POOR_FIT) * energy
     crowded |= is_crowded(count, problem.operator) & (variance > SHARP * energy)
     if model.prior.discrete:
         ambiguous |= whitens  # one variance for all cannot say which of similar columns is unsure
