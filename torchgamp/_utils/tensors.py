@@ -183,7 +183,7 @@ def select_signals(tree: T, rows: Tensor) -> T:
 
 def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
     """Turn autocast off on the device of `like`: one bfloat16 product limits NMSE to −51 dB."""
-    kind = like.device.type
+    kind = "cpu" if like.is_cpu else like.device.type
     if kind != "meta" and torch.is_autocast_enabled(kind):
         return torch.autocast(kind, enabled=False)
     return nullcontext()

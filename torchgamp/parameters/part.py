@@ -26,6 +26,12 @@ class Part(nn.Module):
             if name not in vars(cls):
                 setattr(cls, name, vars(general)[name])
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # nn.Module's own look-up of the parts would take a few percent of a small solve.
+        if isinstance(value, Part) or isinstance(vars(self).get(name), Part):
+            vars(self)[name] = value
+
     def slots(self) -> Iterator[Slot]:
         """The slots of this part and of the parts inside it."""
         for child in self.children():

@@ -85,7 +85,7 @@ class SpikeSlab(Prior):
     ) -> Posterior:
         shape, model = shape or r.shape[1:], self.support
         slab, p = model.slab_posterior(self.slab, r, r_var, params, shape), model.activity(params)
-        found = model(slab.evidence, log_odds(p), params, shape)
+        found = model.forward(slab.evidence, log_odds(p), params, shape)
         found = SupportPosterior(found) if isinstance(found, Tensor) else found
         moments = _with_spike(found.probability, slab.mean, slab.var)
         return Posterior(*moments, found.probability, SparsePosterior(slab, found, p))

@@ -51,7 +51,7 @@ class Support(Part):
         self, slab: Slab, r: Tensor, r_var: Tensor, params: Params, shape: Shape
     ) -> SlabPosterior:
         """x given r and that it is not zero."""
-        return slab(r, r_var, params)
+        return slab.forward(r, r_var, params)
 
     def forward(
         self, evidence: Tensor, log_odds: Tensor, params: Params, shape: Shape

@@ -105,7 +105,7 @@ def _sums(state: State, previous_x: Tensor) -> np.ndarray:
     step = state.x - previous_x
     if "damping" in state.params.layer:  # which shortens the steps, but not the way still to go
         step = step / state.params.layer["damping"]
-    noise = state.r_var.amin(-1).expand(len(step))
+    noise = state.r_var.amin(-1).expand(step.shape[0])
     sums = torch.stack([_norm(step), measured_variance(state), _norm(state.x), noise])
     values = sums.numpy(force=True).astype(np.float64)
     values[::2] **= 2

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2
+from torchgamp._utils.tensors import indices, on_host
 from torchgamp.layers import State
 
 TWINS = 0.92  # a correlation that the 32 rows of a sketch do not show by chance
@@ -35,19 +36,20 @@ def has_twins(support: Tensor, sketch: Tensor) -> np.ndarray:
     A run may give one twin everything. Where few entries are active, that is a large error, and
     comparing them with every column is cheap.
     """
-    active = support > 0.5
-    few = active.sum(-1, keepdim=True) < FEW_ENTRIES
+    active = support.numpy(force=True) > 0.5
+    few = active.sum(-1, keepdims=True) < FEW_ENTRIES
     found = np.zeros(len(active), dtype=bool)
     if not few.all():
         found[twins(support, sketch)[0]] = True
     if not few.any():
         return found
-    active, units = active & few, torch.nn.functional.normalize(sketch, dim=-2)
+    units = torch.nn.functional.normalize(sketch, dim=-2)
     for signals, columns in zip(_sharing(len(active), sketch), units, strict=True):
-        own = active[signals]
-        for used in own.any(0).nonzero()[:, 0].split(max(1, _BLOCK**2 // active.shape[1])):
-            copies = ((columns[:, used].mH @ columns).abs() > TWINS).sum(-1)
-            found[signals] |= (own[:, used] & (copies > 1)).any(-1).numpy(force=True)
+        own, size = (active & few)[signals], max(1, _BLOCK**2 // active.shape[1])
+        entries = np.flatnonzero(own.any(0))
+        for used in np.split(entries, range(size, len(entries), size)):
+            copies = ((columns[:, indices(used, units)].mH @ columns).abs() > TWINS).sum(-1)
+            found[signals] |= (own[:, used] & (on_host(copies) > 1)).any(-1)
     return found
 
 
