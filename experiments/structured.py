@@ -141,7 +141,7 @@ def magnitudes(seed: int) -> None:
         )
 
 
-def main(seed: int = 2027, only: str = "") -> None:
+def main(seed: int = 2028, only: str = "") -> None:
     """Print the table, and save the transitions as runs/priors.png.
 
     Args:

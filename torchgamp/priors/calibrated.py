@@ -41,14 +41,14 @@ class Calibrated(Independent):
         score = (support - found.activity) * slopes
         information = (rates * slopes * (1 - found.activity)).expand_as(support)
         total = information.sum(-1, True) + 1
-        new, centre = {}, (information * logs).sum(-1, True) / total * ("tau" in em)
+        new, centre = {}, (information * logs).sum(-1, True) / total * em.is_free("tau")
         shift = (score.sum(-1, True) / total).clamp(-1, 1)
         if "trust" in em:
             logs = logs - centre
             step = (score * logs).sum(-1, True) / ((information * logs * logs).sum(-1, True) + 1)
             step = step.clamp(-0.25, 0.25)  # the curvature misses entries that seemed impossible
             new["trust"], shift = params["trust"] + step, shift - step * centre
-        if "tau" in em:
+        if em.is_free("tau"):
             new["tau"] = (params["tau"] * shift.exp()).clamp(1e-12, 1e12)
         return new
 
