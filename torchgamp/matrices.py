@@ -35,9 +35,13 @@ def conditioned(m: int, n: int, generator: Generator, condition: float) -> Tenso
 
 def correlated(m: int, n: int, generator: Generator, correlation: float = 0.9) -> Tensor:
     """Each row is an AR(1) process, so neighbouring columns are alike."""
-    index = torch.arange(n)
-    covariance = correlation ** (index[:, None] - index).abs().double()
-    return gaussian(m, n, generator) @ torch.linalg.cholesky(covariance).T.float()
+    return gaussian(m, n, generator) @ ar1_factor(n, correlation).T
+
+
+def ar1_factor(size: int, correlation: float) -> Tensor:
+    """The Cholesky factor of the covariance `correlation`^|i−j|, (size, size)."""
+    index = torch.arange(size)
+    return torch.linalg.cholesky(correlation ** (index[:, None] - index).abs().double()).float()
 
 
 def dct(m: int, n: int, generator: Generator) -> Tensor:

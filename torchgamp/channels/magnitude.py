@@ -67,7 +67,7 @@ def _paired(o: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _scaled_residual(y: Tensor, o: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
-    """q and u from the mean of the lost sign or phase, which is that of o times `agreement`."""
+    """q and u from the mean of the lost sign or phase, which points along o."""
     if not o.is_complex():
         t = y * o / total
         doubt = 4 * (2 * t).sigmoid() * (-2 * t).sigmoid()

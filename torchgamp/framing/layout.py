@@ -37,7 +37,7 @@ def laid_out(
     prior, channel = layer.prior, layer.channel
     y, batch = measurements(y, operator)
     like, real = y.real.new_ones(1, 1), real or prior.is_real
-    is_complex = y.is_complex() or operator.is_complex or (prior.is_complex and not real)
+    is_complex = y.is_complex() or operator.is_complex or prior.is_complex
     check_fit(layer, operator, y, real, batch)
     layout = Layout(batch, operator.in_shape, operator.out_shape, is_complex and real, 1)
 

@@ -42,7 +42,7 @@ def spectral_guess(
     seed: int,
 ) -> Guess:
     """The x along which large measurements agree, by power iteration. `invert` roughly undoes A."""
-    operator, weights = problem.operator, _weights(channel, problem, params)
+    operator, weights = problem.operator, _weights(channel, problem, params, row_gains(problem))
     signs = probes(2 * seed + 2, operator.n, weights)[-2:]
     x = (torch.complex(*signs) if problem.y.is_complex() else signs[0]).expand(len(weights), -1)
     for _ in range(_POWER_STEPS):
@@ -55,9 +55,9 @@ def spectral_guess(
 
 def column_guess(channel: Channel, problem: Problem, params: Params, rank: int) -> Guess:
     """One entry, whose column is the `rank`-th in being large where the measurements are."""
-    squared, weights = problem.operator.squared(), _weights(channel, problem, params)
+    squared, gains = problem.operator.squared(), row_gains(problem)
     assert squared is not None
-    gains = row_gains(problem)
+    weights = _weights(channel, problem, params, gains)
     seen = floored(squared.rmatvec(torch.ones_like(weights) / gains))
     scores = squared.rmatvec((weights - row_mean(weights)) / gains) / seen
     scores = scores.unflatten(-1, (squared.vectors, -1))
@@ -76,9 +76,9 @@ def row_gains(problem: Problem) -> Tensor:
     return torch.where(gains > 0, gains / row_mean(gains), 1)
 
 
-def _weights(channel: Channel, problem: Problem, params: Params) -> Tensor:
+def _weights(channel: Channel, problem: Problem, params: Params, gains: Tensor) -> Tensor:
     """1 − E|z|²/E[|z|² given y], the weight of each measurement that suits a spectral start."""
-    o, gains = problem.y.new_zeros(len(problem.y), problem.operator.m), row_gains(problem)
+    o = problem.y.new_zeros(len(problem.y), problem.operator.m)
     _, u = channel(problem.y, o, problem.energy * gains, params)
     return (1 - 1 / floored(1 - u * problem.energy * gains)).clamp_min(-_SHIFT)
 

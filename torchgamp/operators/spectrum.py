@@ -57,7 +57,7 @@ def can_decompose(operator: Operator) -> bool:
 
 
 def can_factorise(operator: Operator) -> bool:
-    """Whether a factorisation in every iteration is."""
+    """Whether a factorisation in every iteration is affordable."""
     m, n = operator.m // operator.vectors, operator.n // operator.vectors
     sharing = operator.vectors // operator.maps
     return can_decompose(operator) and min(m, n) ** 2 * n <= _EXACT_WORK * sharing

@@ -21,7 +21,7 @@ from torchgamp.priors.mixture import GaussianMixture
 from torchgamp.priors.nonnegative import NonNegative
 from torchgamp.priors.slab import Slab, SlabPosterior
 from torchgamp.priors.spike_slab import BernoulliGauss, SpikeSlab
-from torchgamp.priors.support import SparsePosterior, Support, SupportPosterior, activity
+from torchgamp.priors.support import SparsePosterior, Support, SupportPosterior
 
 __all__ = [
     "Alphabet",
@@ -47,6 +47,5 @@ __all__ = [
     "Support",
     "SupportPosterior",
     "Variant",
-    "activity",
     "fit_prior",
 ]

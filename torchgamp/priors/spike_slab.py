@@ -55,9 +55,9 @@ class SpikeSlab(Prior):
 
     def arguments(self) -> dict[str, Any]:
         """What rebuilds this prior."""
-        names = ["slab", "tau", "weights", "tau_rule"] + ["support"] * (
-            type(self.support) is not Independent
-        )
+        names = ["slab", "tau", "weights", "tau_rule"]
+        if type(self.support) is not Independent:
+            names.append("support")
         return {name: getattr(self, name) for name in names}
 
     def check(self, shape: tuple[int, ...]) -> None:

@@ -25,11 +25,6 @@ class SparsePosterior(NamedTuple):
     activity: Tensor  # (batch or 1, n or 1) each entry's probability before any measurement
 
 
-def activity(params: Params) -> Tensor:
-    """The prior probability that each entry is non-zero, min(1, τ·w)."""
-    return (params["tau"] * params["weights"]).clamp_max_(1)
-
-
 class Support(Part):
     """Turns each entry's evidence into a probability."""
 
@@ -45,7 +40,7 @@ class Support(Part):
 
     def activity(self, params: Params) -> Tensor:
         """Each entry's probability before any measurement, (batch or 1, n or 1)."""
-        return activity(params)
+        return (params["tau"] * params["weights"]).clamp_max_(1)
 
     def slab_posterior(
         self, slab: Slab, r: Tensor, r_var: Tensor, params: Params, shape: Shape

@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from torchgamp._utils.numerics import mean_abs2, normal_like
+from torchgamp.matrices import ar1_factor
 from torchgamp.problems.signals import Synthetic
 
 
@@ -37,18 +38,10 @@ def mimo(
             f"m and n must be at least 1, and correlation in [0, 1), not {m}, {n} and {correlation}"
         )
     generator = generator or torch.default_generator
-
-    def mixing(size: int) -> Tensor:
-        index = torch.arange(size)
-        return torch.linalg.cholesky(correlation ** (index[:, None] - index).abs().float()).cfloat()
-
     A = torch.randn(batch, m, n, generator=generator, dtype=torch.complex64) / math.sqrt(m)
-    A = mixing(m) @ A @ mixing(n).T
+    A = ar1_factor(m, correlation).to(A) @ A @ ar1_factor(n, correlation).to(A).T
     x = points[torch.randint(len(points), (batch, n), generator=generator)]
-    z, noise_var = (
-        (A @ x.to(A.dtype)[..., None])[..., 0],
-        mean_abs2(points) * n / m * 10 ** (-snr_db / 10),
-    )
-    return Synthetic(
-        z + noise_var.sqrt() * normal_like(z, generator), A, x, noise_var.expand(batch)
-    )
+    z = (A @ x.to(A.dtype)[..., None])[..., 0]
+    noise_var = mean_abs2(points) * n / m * 10 ** (-snr_db / 10)
+    y = z + noise_var.sqrt() * normal_like(z, generator)
+    return Synthetic(y, A, x, noise_var.expand(batch))

@@ -37,11 +37,8 @@ class MatrixFacts:
     """Each fact is found when it is first asked for, from the map of each signal's first vector."""
 
     def __init__(self, problem: Problem) -> None:
-        self.operator, self.like, self.cache = (
-            problem.operator.single(),
-            problem.energy,
-            problem.cache,
-        )
+        self.operator, self.like = problem.operator.single(), problem.energy
+        self.cache = problem.cache
         self.squared_norm = problem.squared_norm / problem.operator.vectors
 
     @functools.cached_property
