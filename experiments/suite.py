@@ -25,6 +25,7 @@ MEASURES = {
     "10 dB worse than a baseline": lambda r: (
         r.baseline < -10 and r.error > max(r.baseline, -60) + 10
     ),
+    "Not finite": lambda r: not r.finite,
     "Fits y worse than x = 0": lambda r: r.misfit > 0.1,
 }
 
@@ -56,6 +57,7 @@ def run(seed: int, index: int) -> SimpleNamespace:
     estimate, support = result.x.double().numpy(), result.support.double().numpy()
     r.converged, r.expected = bool(result.converged), float(result.expected_nmse_db)
     r.claims, r.error = r.converged and r.expected < -20, np.nan_to_num(db(estimate, x), nan=999)
+    r.finite = bool((result.x + result.x_var + result.support).isfinite().all())
     r.misfit = db(A @ estimate, y) if r.channel == "awgn" and y.any() else -99
     bins = np.digitize(support, SUPPORT_BINS)
     r.reliability = [np.bincount(bins, weights, 6) for weights in (None, support, x != 0)]

@@ -89,6 +89,8 @@ def test_em_finds_shares_and_points():
     [
         (listed, "TAIL", 1, (32, 32, 600, 0, 20)),
         (listed, "_MARGIN", 0.2, (32, 32, 300, 0, 22)),
+        (listed, "WIDTHS", (2,), (32, 32, 600, 0, 20)),
+        (listed, "MAX_ENTRIES", 0, (32, 32, 300, 0, 20)),
         (candidates, "WARY", 1, (160, 80, 20, 0.7, 19)),
     ],
 )

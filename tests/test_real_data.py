@@ -8,7 +8,7 @@ from sklearn import datasets
 
 import torchgamp as tg
 from experiments.hard_cases import CASES
-from experiments.suite_problems import draw
+from experiments.suite_problems import PRIORS, draw
 from torchgamp.matrices import FAMILIES
 from torchgamp.problems import generator_for, support_oracle
 from torchgamp.solver.auto import matrix
@@ -214,3 +214,11 @@ def test_sampling_error_stays_off_short_columns():
 def test_a_dense_x_is_not_handed_to_the_sampler():
     p = CASES["dense x, condition number 100"].draw(2)
     assert tg.nmse_db(tg.solve(p.y, p.A).x, p.x) < -2
+
+
+@pytest.mark.filterwarnings("ignore::torchgamp.ConvergenceWarning")
+def test_a_chain_that_overflows_leaves_the_result_finite():
+    about, y, A, _, channel = draw(1, 1430)
+    result = tg.solve(y, A, PRIORS[about.prior](), channel)
+    assert result.algorithm == "sampling"
+    assert (result.x + result.x_var).isfinite().all()

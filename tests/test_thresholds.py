@@ -11,16 +11,17 @@ import torchgamp as tg
 from experiments.hard_cases import CASES
 from experiments.suite_problems import PRIORS, draw
 from tests.helpers import problem
+from torchgamp.framing import pose
 from torchgamp.layers import State
-from torchgamp.solver.auto import checks, sampled
+from torchgamp.solver.auto import checks, matrix, sampled, similarity
 from torchgamp.solver.sampling import slabs
 from torchgamp.solver.sampling.draws import Draws
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchgamp.ConvergenceWarning")
 
 
-def from_suite(index):
-    about, y, A, x, channel = draw(1, index)
+def from_suite(index, seed=1):
+    about, y, A, x, channel = draw(seed, index)
     return tg.solve(y, A, PRIORS[about.prior](), channel), x
 
 
@@ -65,13 +66,15 @@ def wide_labels(seed):
     return tg.solve(factor[:, 0] > 0, A / A.std(0), channel=tg.Logistic()), loadings
 
 
-def too_certain_weights(seed):
-    weights, generator = tg.problems.paper_weights(600), tg.problems.generator_for(seed)
-    x, A = (
-        tg.problems.exactly_sparse_signal(weights, 220, generator),
-        problem(1, 300, 600, seed=seed).A,
-    )
+def too_certain_weights(seed, m=300, n=600, k=220):
+    weights = tg.problems.paper_weights(n)
+    x = tg.problems.exactly_sparse_signal(weights, k, tg.problems.generator_for(seed))
+    A = problem(1, m, n, seed=seed).A
     return tg.solve(A @ x, A, tg.BernoulliGauss(weights=weights)), x
+
+
+def near_the_transition(seed):
+    return too_certain_weights(seed, 300, 1000, 182)
 
 
 def reversed_weights(seed):
@@ -103,6 +106,10 @@ def claimed(result, x):
 
 def calibrated(result, x):
     return result.support.sum() < 2 * np.count_nonzero(x) + 5
+
+
+def counts_its_entries(result, x):
+    return result.params["tau"] * len(x) == pytest.approx(np.count_nonzero(x), rel=0.2)
 
 
 def spread_out(result, x):
@@ -151,7 +158,7 @@ THRESHOLDS = [
     ("solver.auto.similarity", "TWINS", 2, from_suite, 77, honest),
     ("solver.sampling.run", "AGREEMENT", math.inf, from_suite, 1026, solved),
     ("solver.sampling.run", "BUDGET", 1, from_suite, 1221, solved),
-    ("solver.sampling.run", "LAGGING", 0, from_suite, 384, solved),
+    ("solver.sampling.run", "LAGGING", 0, from_suite, 1752, claimed),
     ("solver.sampling.run", "TEMPERATURE", 1e-3, from_suite, 681, honest),
     ("solver.sampling.run", "UNSOLVED", math.inf, from_suite, 2617, solved),
     ("solver.sampling.slabs", "RESCALING_COST", 0, from_suite, 120, honest),
@@ -169,6 +176,22 @@ THRESHOLDS = [
     ("solver.auto.candidates", "MODERATE", 1, from_suite, 198, within(50)),
     ("solver.auto.candidates", "HEAVY", 1, from_suite, 507, within(90)),
     ("layers.evidence", "PARAMETER_COST", 0, from_suite, 771, solved),
+    ("solver.sampling.slabs", "_CENTRED", 1e-9, from_suite, 11, claimed),
+    ("solver.sampling.slabs", "_TYPICAL_SHARE", 1e-12, from_suite, 49, solved),
+    ("solver.sampling.slabs", "_CONCENTRATIONS", np.ones(1), from_suite, 747, claimed),
+    ("solver.sampling.chains", "_BIRTHS", 1e-3, from_suite, 49, solved),
+    ("solver.sampling.chains", "MOVES", 3, from_suite, 49, solved),
+    ("solver.sampling.noise", "_DAMPING", 1, from_suite, 926, solved),
+    ("solver.sampling.neighbourhood", "_PASSES", 1, hard("AR(1) columns, 0.9"), 1, by("vamp")),
+    ("solver.auto.candidates", "BOLD_PATIENCE", 1, near_the_transition, 57, solved),
+    ("solver.auto.matrix", "_PROBED_ROWS", 1, from_suite, 46, by("gamp")),
+    ("solver.auto.matrix", "_SKETCH_ROWS", 2, from_suite, 12, by("gamp")),
+    ("solver.auto.matrix", "MAX_STORED", 0, from_suite, 49, solved),
+    ("solver.auto.models", "_REFITS", 0, from_suite, 14, counts_its_entries),
+    ("channels.outliers", "STEEP", 0, lambda index: from_suite(index, 505), 2602, honest),
+    ("solver.stopping", "_GOOD_FIT", math.inf, from_suite, 231, solved),
+    ("solver.stopping", "_PLATEAU_TIGHTENING", 1, from_suite, 231, solved),
+    ("solver.stopping", "_STALL", math.inf, from_suite, 431, within(40)),
 ]
 
 
@@ -177,6 +200,7 @@ THRESHOLDS = [
 )
 def test_it_is_needed(module, name, off, run, seed, holds, monkeypatch):
     assert holds(*run(seed))
+    monkeypatch.setattr(slabs, "_hyperprior", slabs._hyperprior.__wrapped__)  # which is cached
     monkeypatch.setattr(importlib.import_module(f"torchgamp.{module}"), name, off)
     assert not holds(*run(seed))
 
@@ -215,3 +239,26 @@ def test_two_equal_values_are_no_tight_cluster(monkeypatch):
     assert tightest() == 0
     monkeypatch.setattr(slabs, "CLUSTER", 0)
     assert tightest() > 0.3
+
+
+def test_a_twin_that_got_nothing_is_found(monkeypatch):
+    sketch, support = torch.randn(1, 32, 50), 1.0 * (torch.arange(50) < 3)[None]
+    sketch[..., 9] = sketch[..., 0]
+    assert similarity.has_twins(support, sketch)
+    monkeypatch.setattr(similarity, "FEW_ENTRIES", 0)
+    assert not similarity.has_twins(support, sketch)
+
+
+def test_a_long_fast_transform_is_not_formed(monkeypatch):
+    A = tg.operators.subsampled_dct(2**14, 2**12)
+    facts = matrix.MatrixFacts(pose(tg.GAMPLayer(), torch.ones(A.m), A).problem)
+    assert not facts.formable
+    monkeypatch.setattr(matrix, "MAX_FORMED", math.inf)
+    assert facts.formable
+
+
+def test_dependent_columns_can_be_factorised(monkeypatch):
+    assert honest(*from_suite(569))
+    monkeypatch.setattr("torchgamp.solver.sampling.regression.RANK_TOLERANCE", 1e-30)
+    with pytest.raises(np.linalg.LinAlgError):
+        from_suite(569)

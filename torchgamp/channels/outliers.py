@@ -20,6 +20,10 @@ from torchgamp.channels.awgn import NOISE_VAR
 from torchgamp.channels.base import Channel, Ranges
 from torchgamp.parameters import Domain, MStep, Params, Role, slot
 
+# Where squares fall by this much just below their median, most of z is zero or the tail of a
+# peak, and the median says nothing of its size.
+STEEP = 1e-6
+
 
 class Outliers(Channel):
     """y = z + N(0, var), plus N(0, outlier_var) on a share `rate` of the measurements."""
@@ -32,8 +36,9 @@ class Outliers(Channel):
 
     def energy(self, y: Tensor) -> Tensor:
         median_of_unit_normal = math.log(2) if y.is_complex() else 0.455
-        typical = abs2(y).median(-1, keepdim=True).values / median_of_unit_normal
-        return torch.where(typical > 0, typical, mean_abs2(y))
+        squares, m = abs2(y).sort().values, y.shape[-1]
+        below, median = (squares[:, (m - 1) * tenths // 10, None] for tenths in (4, 5))
+        return torch.where(below > STEEP * median, median / median_of_unit_normal, mean_abs2(y))
 
     def start(self, params: Params, energy: Tensor) -> Params:
         rate = torch.full_like(energy, 0.05)

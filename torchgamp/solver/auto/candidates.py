@@ -25,6 +25,7 @@ DIFFUSE_SLACK = 5.0
 # Inflations that carry some runs through the bottleneck near a phase transition. Their
 # variances are too small, so only a breakthrough counts.
 BOLD = (0.9, 0.78)
+BOLD_PATIENCE = 3  # times the usual, since the error stands still in the bottleneck
 WARY = 1.7  # an inflation that keeps a run from settling on wrong points early
 RESTARTS = 8  # of each kind; later ones seldom find what these have missed
 # Dampings. Even a random A rings without any, and each retry buys stability with iterations.
@@ -123,10 +124,12 @@ def _for_sparse(
         yield Candidate(GAMPLayer, MODERATE, doubts.failed & A.nearly_random, by_entry=True)
 
     use_vamp = np.ones(1, dtype=bool)
-    if doubts.failed.any():
+    # On few rows GAMP may settle for a poor fit, and VAMP costs far less than the sampler.
+    stuck = doubts.failed | doubts.poor & iid & few_rows
+    if stuck.any():
         # On a coherent A, VAMP's answer is only a start for the refinement, which needs the matrix.
         use_vamp, cautious = ~A.coherent | A.formable, A.coherent | binary
-        yield Candidate(VAMPLayer, MODERATE, doubts.failed & ~cautious)
+        yield Candidate(VAMPLayer, MODERATE, stuck & ~cautious)
         yield Candidate(VAMPLayer, HEAVY, doubts.failed & cautious & use_vamp, centred=True)
 
     def varied(change: Change, signals: np.ndarray, centred: bool = False) -> Iterator[Candidate]:
@@ -146,7 +149,11 @@ def _for_sparse(
     change: Change | None = "calibrated" if model.prior.separable else None
     for inflation in BOLD:
         stuck = doubts.crowded & ~doubts.ambiguous & can_decompose(A.operator)
-        options: dict[str, Any] = {"inflation": inflation, "patience": 3, "slack": -LUCK}
+        options: dict[str, Any] = {
+            "inflation": inflation,
+            "patience": BOLD_PATIENCE,
+            "slack": -LUCK,
+        }
         yield Candidate(VAMPLayer, MODERATE, stuck & model.prior.entrywise, change, **options)
 
     unrefinable = (doubts.poor | doubts.misfit) & (active() >= MANY_ACTIVE) | (not A.formable)

@@ -1,5 +1,6 @@
 """Refining results by sampling supports."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -38,6 +39,8 @@ def sampled(
         )
         starts = [_starts(position, best, runs) for position in group]
         state, log_evidence, rounds = sampler.run(starts, _most_active(operator))
+        sound = (state.x + state.x_var).isfinite().all(-1, keepdim=True)
+        log_evidence = log_evidence.where(sound, math.nan)  # which no slack makes the best
         yield marked, Outcome.converged(some.refitted(state), log_evidence, rounds, "sampling")
 
 

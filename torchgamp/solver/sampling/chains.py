@@ -11,7 +11,7 @@ from scipy import special
 
 from torchgamp.solver.sampling.draws import Draws, PerChain, choose
 from torchgamp.solver.sampling.noise import Noise
-from torchgamp.solver.sampling.regression import LARGEST, TIE, Design, Regression, abs2
+from torchgamp.solver.sampling.regression import TIE, Design, Regression, abs2
 from torchgamp.solver.sampling.slabs import GivenSlab
 from torchgamp.solver.sampling.supports import GivenOdds
 
@@ -124,7 +124,7 @@ class Chains(PerChain):
             + (np.minimum(support, 0.5) * ~active).sum(1)
         )
         fields = [fit.spread(fit.mean), fit.spread(fit.variances()), support, doubt]
-        sound = np.isfinite(log_evidence + doubt.sum(1)) & (abs(fit.mean).max(1) < LARGEST)
+        sound = np.isfinite(log_evidence + doubt.sum(1))
         mean, var, support, doubt = (np.where(sound[:, None], field, 0) for field in fields)
         slots = self.entries.copy(), self.labels.copy(), fit.prior_mean.copy(), fit.prior_var.copy()
         given = Given(*slots, fit.y, fit.precision, self.slab.normalised)

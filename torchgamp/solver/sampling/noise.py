@@ -11,7 +11,7 @@ from scipy import special
 from torchgamp.channels import Channel
 from torchgamp.parameters import MStep
 from torchgamp.solver.sampling.draws import Draws, PerChain, choose
-from torchgamp.solver.sampling.regression import LARGEST, Regression, abs2
+from torchgamp.solver.sampling.regression import Regression, abs2
 
 _DAMPING = 0.8  # of the sites, which all change at once
 
@@ -172,7 +172,7 @@ class Sites(Noise):
         weighted = precision * o + q * (1 + precision * v)
         weighted = share * weighted + (1 - share) * self.precision * self.y
         precision = share * precision + (1 - share) * self.precision
-        sound = np.isfinite(weighted + precision) & (abs(o) < LARGEST)
+        sound = np.isfinite(weighted + precision)
         self.precision = np.where(sound, precision, 1e-6)
         self.y = np.where(sound, weighted / precision, 0)
 
@@ -187,7 +187,8 @@ class Sites(Noise):
     ) -> None:
         """Draw the component that each measurement's noise came from, which needs no matching."""
         self.y = self.observed / self.unit
-        variances = np.maximum(variances, (fit.rounding() + 1e-14) / o.shape[1]) + np.zeros_like(v)
+        least = np.fmax(fit.rounding(), 1e-14) / o.shape[1]  # which rescues a chain from NaN
+        variances = np.maximum(variances, least) + np.zeros_like(v)
         fits = np.log(shares) - self.half * (
             abs2(self.y - o) / (v + variances) + np.log(v + variances)
         )

@@ -11,7 +11,6 @@ RANK_TOLERANCE = 1e-12
 # Exponents are rounded by about this much, relatively. Closer ones count as equal, or rounding
 # would choose between columns that explain noiseless data equally well.
 TIE = 1e-11
-LARGEST = 1e4  # for a unit y; a value beyond it means that rounding has taken over
 
 
 def abs2(x: np.ndarray) -> np.ndarray:

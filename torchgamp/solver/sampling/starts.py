@@ -3,7 +3,7 @@
 import numpy as np
 
 from torchgamp.solver.sampling.draws import CHAINS
-from torchgamp.solver.sampling.regression import LARGEST, Design
+from torchgamp.solver.sampling.regression import Design
 
 
 def start_values(
@@ -15,7 +15,7 @@ def start_values(
     room = max(1, min(most, int(0.85 * design.m)))
     sparse = []
     for x in (estimates[0], *estimates[:0:-1])[:4]:
-        x = np.where(abs(x) < 0.1 * LARGEST, x, 0)
+        x = x.copy()
         x[np.argsort(-abs(x))[room:]] = 0
         sparse.append(_independent(design, x))
     values = np.zeros((CHAINS, design.n), design.columns.dtype)
