@@ -1,49 +1,31 @@
-"""MRI-style imaging: variable-density Fourier samples, and sparsity in wavelets."""
+"""MRI with eight coils from an eighth of k-space, with no option set."""
 
+import numpy as np
 import torch
-from scipy.sparse.linalg import LinearOperator
-from skimage import data, transform
-from spgl1 import spgl1
 
 import torchgamp as tg
+from experiments import image_problems as problems
 from torchgamp._utils.plotting import figure
-from torchgamp.operators import Fourier, Subsample, Wavelet
 
-torch.manual_seed(0)
-shape = (256, 256)
-image = torch.from_numpy(transform.resize(data.shepp_logan_phantom(), shape)).float()
-frequency = torch.fft.fftfreq(256)
-keep = torch.rand(shape) < (0.1 / torch.hypot(frequency[:, None], frequency)) ** 1.5
-sampling, wavelet = Subsample(keep) @ Fourier(shape), Wavelet(shape, "db2", levels=4)
-y = sampling(image) + 1e-3 * torch.randn(int(keep.sum()), dtype=torch.complex64)
+rng, size = np.random.default_rng(0), 256
+image = problems.resized(problems.bundled("shepp_logan_phantom"), size)
+image = image * problems.smooth_phase(size, rng)
+mask = problems.variable_density((size, size), 8, 2, rng)
+A = tg.operators.MRI(mask, problems.coil_maps(8, size))
+y = problems.measure(A, image, 0.01, rng)
 
-# Each wavelet band gets its own share of non-zeros and its own variance.
-A, by_band = sampling @ wavelet.H, tg.EM(pool=tg.Groups(wavelet.bands()))
-prior = tg.BernoulliGauss(mean=0.0, var=by_band, weights=by_band)
-# This sampling is far from random, so the iterates keep ringing after the image has settled.
-result = tg.solve(y, A, prior, real=True, algorithm="vamp", damping=0.4, max_iter=120, tol=0)
+result = tg.solve(y, A, tg.ImagePrior())
 
-real_form = A.stacked()  # √2·[Re, Im], which SPGL1 needs for a real x
-for_scipy = LinearOperator(
-    (real_form.m, real_form.n),
-    lambda x: real_form.matvec(torch.as_tensor(x)).numpy(),
-    lambda q: real_form.rmatvec(torch.as_tensor(q)).numpy(),
-    dtype=float,
-)
-target = 2**0.5 * torch.cat([y.real, y.imag]).double().numpy()
-l1 = spgl1(for_scipy, target, sigma=1e-3 * len(target) ** 0.5, iter_lim=300)[0]
-
+zero_filled = A.adjoint(y)
 panels = {
-    "Zero filling": sampling.adjoint(y).real,
-    "ℓ1 (SPGL1)": wavelet.adjoint(torch.as_tensor(l1).reshape(shape)),
-    "torchgamp": wavelet.adjoint(result.x),
+    "12% of k-space": (mask, 1),
+    f"Zero filling, {tg.nmse_db(zero_filled, image, 2):.1f} dB": (zero_filled, 0.6),
+    f"torchgamp, {tg.nmse_db(result.x, image, 2):.1f} dB": (result.x, 0.6),
+    "Error ×30": (result.x - image, 0.02),
+    f"Expected, {result.expected_nmse_db:.1f} dB": (result.x_var.sqrt(), 0.02),
 }
-with figure("runs/mri.png", columns=4, size=(10, 2.8)) as (first, *axes):
-    first.imshow(torch.fft.fftshift(keep), "gray")
-    first.set(title=f"{keep.float().mean():.0%} of k-space", xticks=[], yticks=[])
-    for axis, (name, pixels) in zip(axes, panels.items(), strict=True):
-        title = f"{name}, {-10 * (pixels - image).square().mean().log10():.1f} dB"
-        axis.imshow(pixels, "gray", vmin=0, vmax=0.6)
+with figure("runs/mri.png", columns=5, size=(11, 2.5)) as axes:
+    for axis, (title, (pixels, white)) in zip(axes, panels.items(), strict=True):
+        axis.imshow(torch.abs(1.0 * pixels), "gray", vmin=0, vmax=white)
         axis.set(title=title, xticks=[], yticks=[])
-        print(title)
-print("Saved runs/mri.png")
+print(*list(panels)[1:], "Saved runs/mri.png", sep="\n")

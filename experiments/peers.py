@@ -11,9 +11,14 @@ from typing import Any
 import numpy as np
 import scipy.fftpack
 import scipy.stats  # noqa: F401  SciPy must load before magni's NumPy aliases exist
+import torch
 from packaging.version import parse
 from sklearn.linear_model import OrthogonalMatchingPursuit
 from spgl1 import spgl1
+from torch import Tensor
+
+from torchgamp._utils.numerics import abs2
+from torchgamp.operators import Operator
 
 
 def omp(y: np.ndarray, A: np.ndarray, noise_var: float) -> np.ndarray:
@@ -72,3 +77,33 @@ def _magni_gamp() -> Any:
         import magni as package
     package.utils.validation.disable_validation()
     return package.cs.reconstruction.gamp
+
+
+def total_variation(y: Tensor, A: Operator, weight: float, iterations: int = 600) -> Tensor:
+    """argmin ½‖Ax − y‖² + weight·‖A‖²·TV(x), isotropic, by Chambolle and Pock's method."""
+    probe = A.adjoint(torch.randn_like(y))
+    for _ in range(20):
+        probe = A.adjoint(A(probe / probe.norm()))
+    gain, axes = probe.norm(), (-2, -1)
+    step = 0.2 / weight**0.5  # which balances the two problems for images in [0, 1]
+    x = ahead = A.adjoint(y) / gain
+    of_fit, of_slopes = torch.zeros_like(y), x.new_zeros(2, *x.shape)
+    for _ in range(iterations):
+        for each, axis in zip(of_slopes, axes, strict=True):
+            each.narrow(axis, 0, x.shape[axis] - 1).add_(
+                ahead.diff(dim=axis), alpha=1 / (16 * step)
+            )
+        of_slopes /= (abs2(of_slopes).sum(0).sqrt() / weight).clamp_min(1)
+        of_fit = (2 * step * of_fit + A(ahead) - y) / (2 * step + 1)
+        pull = sum(each.roll(1, axis) - each for each, axis in zip(of_slopes, axes, strict=True))
+        change = -step * (A.adjoint(of_fit) / gain + pull)
+        x, ahead = x + change, x + 2 * change
+    return x
+
+
+def sigpy_mri(y: Tensor, mask: Tensor, maps: Tensor, weight: float, tv: bool = False) -> Tensor:
+    """sigpy's ℓ1-wavelet or total-variation reconstruction, with its default 100 iterations."""
+    from sigpy.mri import app
+
+    kind = app.TotalVariationRecon if tv else app.L1WaveletRecon
+    return torch.from_numpy(kind((y * mask).numpy(), maps.numpy(), weight, show_pbar=False).run())

@@ -5,7 +5,7 @@ from torchgamp._utils.numerics import nmse_db
 from torchgamp.channels import AWGN, Channel, Likelihood, Logistic, Magnitude, Outliers, Quantized
 from torchgamp.framing import Estimate
 from torchgamp.imaging import inpaint
-from torchgamp.layers import AMPLayer, GAMPLayer, Layer, SBLLayer, VAMPLayer
+from torchgamp.layers import AMPLayer, GAMPLayer, IRLSLayer, Layer, SBLLayer, VAMPLayer
 from torchgamp.networks import PriorEncoder, Unrolled, load, save
 from torchgamp.parameters import EM, Groups, Learn, Shared, Smooth
 from torchgamp.priors import (
@@ -15,6 +15,7 @@ from torchgamp.priors import (
     Denoiser,
     Gaussian,
     GaussianMixture,
+    ImagePrior,
     Joint,
     Laplace,
     Markov,
@@ -42,6 +43,8 @@ __all__ = [
     "Gaussian",
     "GaussianMixture",
     "Groups",
+    "IRLSLayer",
+    "ImagePrior",
     "Joint",
     "Laplace",
     "Layer",

@@ -121,6 +121,13 @@ def probes(count: int, size: int, like: Tensor) -> Tensor:
     return _signs(count, size, like.dtype, like.device)
 
 
+def white_probes(count: int, size: int, like: Tensor) -> Tensor:
+    """The same with unit variance, and circular if `like` is complex."""
+    if not like.is_complex():
+        return probes(count, size, like)
+    return torch.complex(*probes(2 * count, size, like.real).chunk(2)) * 0.5**0.5
+
+
 def _signs(count: int, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     bits = torch.arange(1, count * size + 1, device=device)
     for multiplier in (0x2C1B3C6D, 0x297A2D39, 0x45D9F3B):

@@ -8,6 +8,7 @@ import numpy as np
 from torchgamp import inpaint
 from torchgamp._utils.arrays import read_image
 from torchgamp._utils.files import atomic_path
+from torchgamp._utils.progress import PATIENT
 from torchgamp.cli.options import call, check_output
 
 _EXACT = (".npy", ".tif", ".tiff")
@@ -29,7 +30,7 @@ def run(image: str, *, mask: str, out: str, uncertainty: str | None = None) -> N
     check_output(out, "--out", (".png", *_EXACT), image, mask)
     check_output(uncertainty, "--uncertainty", _EXACT, image, mask, out)
     pixels = read_image(image)
-    result = inpaint(pixels, read_image(mask), uncertainty is not None)
+    result = inpaint(pixels, read_image(mask), uncertainty is not None, PATIENT)
     _write(_stored_like(result.image.numpy(), pixels.dtype, Path(out).suffix.lower()), out)
     if uncertainty is not None and result.deviation is not None:
         _write(result.deviation.numpy(), uncertainty)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchgamp import BernoulliGauss, Estimate, Result, Status, load, nmse_db, solve
 from torchgamp._utils.arrays import pick, read_arrays
 from torchgamp._utils.files import atomic_path
+from torchgamp._utils.progress import PATIENT
 from torchgamp.cli.options import call, check_output
 from torchgamp.cli.roles import choose, choose_measurements, in_rows
 from torchgamp.solver.result import expected_nmse_db
@@ -18,7 +19,13 @@ Layout = Literal["rows", "columns"]
 
 
 def main(argv: list[str]) -> None:
-    call(run, "solve", argv, real="x is real although y or A is complex", progress="show a bar")
+    call(
+        run,
+        "solve",
+        argv,
+        real="x is real although y or A is complex",
+        progress="show the bar at once",
+    )
 
 
 def run(
@@ -79,7 +86,7 @@ def run(
     print(f"A: {matrix or model} ({m}×{n}), y: {measurements} ({y.numel() // m} signal(s))")
     result: Result | Estimate
     if net is None:
-        options = {"real": real, "max_iter": max_iter, "progress": progress}
+        options = {"real": real, "max_iter": max_iter, "progress": progress or PATIENT}
         result = solve(y, A, BernoulliGauss(weights=w), algorithm=algorithm, **options)  # type: ignore[arg-type]
     else:
         with torch.no_grad():

@@ -45,10 +45,8 @@ def laid_out(
     if prior.joint and operator.batch_shape[-1:] == (1,):  # the vectors share their map
         maps = (*batch[:-1], 1)
     operator = _with_flat_batch(operator.ready_for(like), maps, y.device)
-    if channel.additive and not operator.orthonormal_rows:
-        gains = operator.row_gains(like)
-        if gains is not None and len(y):
-            y = (y.unflatten(0, (len(gains), -1)) * (gains[:, None] > 0)).flatten(0, 1)
+    if channel.additive and len(y) and (measured := operator.measured(like)) is not None:
+        y = (y.unflatten(0, (len(measured), -1)) * measured[:, None]).flatten(0, 1)
     y = channel.encode(y.to(working_dtype(y.dtype, torch.complex64)) if is_complex else y)
     if layout.stacked:
         y, operator = y.real if channel.phaseless else stack_parts(y), operator.stacked()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import floored, normal_like
+from torchgamp._utils.progress import Tick, progress_bar
 from torchgamp._utils.tensors import as_tensor, require_finite, working_dtype
 from torchgamp.imaging.kriging import krige, power_law
 from torchgamp.imaging.scattered import fill_scattered, is_scattered
@@ -20,11 +21,13 @@ class Inpainted(NamedTuple):
     deviation: Tensor | None  # the expected error of each pixel, if asked for
 
 
-def inpaint(image: Any, mask: Any, uncertainty: bool = False) -> Inpainted:
+def inpaint(
+    image: Any, mask: Any, uncertainty: bool = False, progress: bool | float = False
+) -> Inpainted:
     """Estimate `image`, (height, width) or (height, width, channels), where `mask` is zero.
 
     The variances of its DCT coefficients are learned from the measured pixels. Those are
-    returned as they are, and the rest are never read.
+    returned as they are, and the rest are never read. `progress` is as for `solve`.
     """
     given = as_tensor(image, "image")
     pixels, measured = _checked(given, as_tensor(mask, "mask").to(given.device))
@@ -40,7 +43,7 @@ def inpaint(image: Any, mask: Any, uncertainty: bool = False) -> Inpainted:
     unmixing = torch.linalg.pinv(mixing, rtol=1e-6)
     y = ((unmixing @ (pixels.flatten(1) - mean)).view_as(pixels) * measured).float()
 
-    components, power = _fill(y, measured)
+    components, power = _fill(y, measured, progress)
 
     def coloured(components: Tensor) -> Tensor:
         return (mixing @ components.flatten(-2).double()).unflatten(-1, measured.shape)
@@ -52,7 +55,8 @@ def inpaint(image: Any, mask: Any, uncertainty: bool = False) -> Inpainted:
     restored = shaped(torch.where(measured, pixels, filled))
     if not uncertainty:
         return Inpainted(restored, None)
-    errors = coloured(_simulated_errors(power, power_law(y, measured), measured))
+    with progress_bar("uncertainty", progress) as tick:
+        errors = coloured(_simulated_errors(power, power_law(y, measured), measured, tick))
     return Inpainted(
         restored,
         shaped((errors.square().mean(0) * _roughness(filled, measured)).sqrt() * ~measured),
@@ -82,14 +86,15 @@ def _checked(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     return torch.atleast_3d(image.to(working_dtype(image.dtype))).movedim(-1, 0), planes.any(-1)
 
 
-def _fill(y: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
+def _fill(y: Tensor, measured: Tensor, progress: bool | float) -> tuple[Tensor, Tensor]:
     """The filled channels, and the variances of their DCT coefficients."""
     if is_scattered(measured):
-        filled, power = fill_scattered(y, measured)
+        filled, power = fill_scattered(y, measured, progress)
         if (filled - y)[:, measured].square().mean() < 0.02:  # else VAMP has not settled
             return filled, power
     power = power_law(y, measured)
-    return krige(y, measured, power), power
+    with progress_bar("solve", progress) as tick:
+        return krige(y, measured, power, tick), power
 
 
 def _roughness(image: Tensor, measured: Tensor) -> Tensor:
@@ -102,11 +107,11 @@ def _roughness(image: Tensor, measured: Tensor) -> Tensor:
     return (local / floored(local.mean(-1, keepdim=True))).clamp_min(0).view_as(image)
 
 
-def _simulated_errors(power: Tensor, assumed: Tensor, measured: Tensor) -> Tensor:
+def _simulated_errors(power: Tensor, assumed: Tensor, measured: Tensor, tick: Tick) -> Tensor:
     """What filling gets wrong on random images with the spectrum `power`, one for each draw."""
     noise = normal_like(
         power.expand(_UNCERTAINTY_DRAWS, -1, -1, -1), torch.Generator().manual_seed(0)
     )
     images = DCT(measured.shape).adjoint(power.sqrt() * noise)
     parts = images.split(max(1, 2**19 // power.numel()))
-    return torch.cat([krige(part * measured, measured, assumed) - part for part in parts])
+    return torch.cat([krige(part * measured, measured, assumed, tick) - part for part in parts])

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import floored, probes
+from torchgamp._utils.progress import Tick
 from torchgamp.operators import DCT, Mask
 from torchgamp.operators.krylov import solve_gram
 
@@ -35,13 +36,13 @@ def power_law(y: Tensor, measured: Tensor) -> Tensor:
     return floored(level)[:, None, None] * power
 
 
-def krige(y: Tensor, measured: Tensor, power: Tensor) -> Tensor:
+def krige(y: Tensor, measured: Tensor, power: Tensor, tick: Tick) -> Tensor:
     """Fill y (..., channels, height, width) so as to minimise Σ coefficient²/power."""
     dct, precision = DCT(measured.shape), power.amin((-2, -1), keepdim=True) / power
     holes = Mask(~measured) @ dct.H @ Mask(precision.sqrt(), measured.shape)
     pull = holes(dct(y) * precision.sqrt()).flatten(-2)
     one = y.new_ones(1, 1)
-    return y - solve_gram(holes, pull, one, 0 * one, _steps(measured)).view_as(y)
+    return y - solve_gram(holes, pull, one, 0 * one, _steps(measured), tick).view_as(y)
 
 
 def _steps(measured: Tensor) -> int:

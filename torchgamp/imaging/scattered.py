@@ -28,7 +28,7 @@ def is_scattered(measured: Tensor) -> bool:
     return bool(min(mask.shape) >= 8 and power.square().mean() < 3 * power.mean().square())
 
 
-def fill_scattered(y: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
+def fill_scattered(y: Tensor, measured: Tensor, progress: bool | float) -> tuple[Tensor, Tensor]:
     """The images behind y (channels, height, width) of unit variance, and their DCT spectra."""
     synthesis = DCT(measured.shape).H
     # The caller checks the fit, and has another method to turn to.
@@ -42,6 +42,7 @@ def fill_scattered(y: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
             damping=_DAMPING,
             max_iter=_ITERATIONS,
             tol=0,
+            progress=progress,
         )
     return synthesis(result.x), result.x.square() + result.x_var
 

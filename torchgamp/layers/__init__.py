@@ -4,6 +4,7 @@ from torchgamp.layers.amp import AMPLayer
 from torchgamp.layers.base import Layer, Variance
 from torchgamp.layers.choice import LAYERS, make_layer
 from torchgamp.layers.gamp import GAMPLayer
+from torchgamp.layers.irls import IRLSLayer
 from torchgamp.layers.sbl import SBLLayer
 from torchgamp.layers.state import Guess, Key, MSteps, Parameters, Problem, State
 from torchgamp.layers.vamp import VAMPLayer
@@ -13,6 +14,7 @@ __all__ = [
     "AMPLayer",
     "GAMPLayer",
     "Guess",
+    "IRLSLayer",
     "Key",
     "Layer",
     "MSteps",

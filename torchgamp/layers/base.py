@@ -34,6 +34,7 @@ class Layer(Part):
 
     name = "custom"
     needs_gaussian_noise = False
+    reweights = False  # it takes a `reweighted` prior, and each iteration improves on the last
     variances: tuple[Variance, ...] = ("uniform", "entry")  # those that it offers
 
     def __init__(
@@ -77,10 +78,14 @@ class Layer(Part):
 
     def check(self, operator: Operator) -> None:
         """Raise if this layer does not fit its parts or `operator`."""
-        if self.needs_gaussian_noise and not self.channel.gaussian:
+        if self.reweights != self.prior.reweighted:
             raise ValueError(
-                f"algorithm={self.name!r} needs the AWGN channel; use algorithm='gamp' or 'auto'"
+                f"algorithm={self.name!r} does not work with {type(self.prior).__name__}: "
+                "'irls' and ImagePrior need each other; leave algorithm out"
             )
+        if self.needs_gaussian_noise and not self.channel.gaussian:
+            remedy = "leave channel out" if self.reweights else "use algorithm='gamp' or 'auto'"
+            raise ValueError(f"algorithm={self.name!r} needs the AWGN channel; {remedy}")
         if self.variance not in self.variances:
             raise ValueError(f"algorithm={self.name!r} needs variance={self.variances[0]!r}")
 

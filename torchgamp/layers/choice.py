@@ -5,16 +5,22 @@ from typing import Any
 from torchgamp.layers.amp import AMPLayer
 from torchgamp.layers.base import Layer
 from torchgamp.layers.gamp import GAMPLayer
+from torchgamp.layers.irls import IRLSLayer
 from torchgamp.layers.sbl import SBLLayer
 from torchgamp.layers.vamp import VAMPLayer
 
 LAYERS: dict[str, type[Layer]] = {
-    kind.name: kind for kind in (GAMPLayer, VAMPLayer, SBLLayer, AMPLayer)
+    kind.name: kind for kind in (GAMPLayer, VAMPLayer, SBLLayer, AMPLayer, IRLSLayer)
 }
 
 
 def make_layer(algorithm: str | Layer, **options: Any) -> Layer:
-    """The layer called `algorithm`, built with `options`, or the user's own layer as it is."""
+    """The layer called `algorithm`, built with `options`, or the user's own layer as it is.
+
+    "auto" is the first layer to try for the prior.
+    """
+    if algorithm == "auto":
+        algorithm = "irls" if getattr(options.get("prior"), "reweighted", False) else "gamp"
     if isinstance(algorithm, Layer):
         for name, value in options.items():
             if value is not None and not (name == "variance" and value == "uniform"):
@@ -24,7 +30,7 @@ def make_layer(algorithm: str | Layer, **options: Any) -> Layer:
         return algorithm
     if not isinstance(algorithm, str) or algorithm not in LAYERS:
         raise ValueError(
-            f"algorithm must be one of {list(LAYERS)}, an instance of Layer or, for solve, "
-            f"'auto'; got {algorithm!r}"
+            f"algorithm must be one of {list(LAYERS)}, 'auto' or an instance of Layer; "
+            f"got {algorithm!r}"
         )
     return LAYERS[algorithm](**options)

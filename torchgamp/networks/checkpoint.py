@@ -29,6 +29,7 @@ _KINDS: dict[str, Any] = {
         *(priors.SpikeSlab, priors.Gaussian, priors.Laplace),
         *(priors.GaussianMixture, priors.NonNegative),
         *(priors.Calibrated, priors.Markov, priors.Joint, priors.Alphabet, channels.Magnitude),
+        *(priors.ImagePrior, operators.MRI, operators.Convolution, operators.Blocks),
         *(channels.AWGN, channels.Quantized, channels.Outliers, channels.Logistic),
         *(operators.Dense, operators.Sparse, operators.Mask, operators.Signs, operators.Subsample),
         *(operators.DCT, operators.Fourier, operators.Wavelet, Adjoint, Composed),
@@ -148,4 +149,7 @@ def _build(spec: Any) -> Any:
             "build the network as before and call load(path, into=net)"
         )
     kind = nn.Parameter if spec["kind"] == "Parameter" else _KINDS[spec["kind"]]
-    return kind(**{name: _build(value) for name, value in spec["arguments"].items()})
+    arguments = {name: _build(value) for name, value in spec["arguments"].items()}
+    if kind is operators.Wavelet:  # one that was saved without `ndim` had no channels
+        arguments.setdefault("ndim", len(arguments["shape"]))
+    return kind(**arguments)

@@ -27,7 +27,8 @@ class Unrolled(nn.Module):
 
     Args:
         A: a matrix or operator, `Learn(matrix)` to learn it, or None to pass it in each call.
-        algorithm: "gamp", "vamp", "sbl", "amp" or a `Layer`.
+        algorithm: "gamp", "vamp", "sbl", "amp", "irls" or a `Layer`. "auto" is "irls" for an
+            `ImagePrior`, and otherwise "gamp".
         damping, step, inflation: corrections of the layer; each may be `Learn`.
         gradient: "checkpoint" recomputes each layer in the backward pass. "implicit" takes the
             gradient of the fixed point, so `layers` must be enough to reach it.
@@ -47,7 +48,7 @@ class Unrolled(nn.Module):
         prior: Prior | None = None,
         channel: Channel | None = None,
         layers: int = 10,
-        algorithm: str | Layer = "gamp",
+        algorithm: str | Layer = "auto",
         *,
         variance: Variance = "uniform",
         damping: Any = None,

@@ -59,11 +59,24 @@ class Operator(nn.Module):
         """Aᴴy on flat measurements: (..., m) to (..., n)."""
         return self.adjoint(y.unflatten(-1, self.out_shape)).flatten(y.ndim - 1)
 
+    def gram(self, x: Tensor) -> Tensor:
+        """AᴴAx on flat signals: (..., n) to (..., n)."""
+        return self.rmatvec(self.matvec(x))
+
     # In what follows, `like` gives the precision and device, and `batch` is 1 for a shared map.
 
     def row_gains(self, like: Tensor) -> Tensor | None:
         """The diagonal of AAᴴ, (batch, m), if the rows are known to be orthogonal."""
         return like.new_ones(1, self.m) if self.orthonormal_rows else None
+
+    def measured(self, like: Tensor) -> Tensor | None:
+        """Which rows are not empty, (batch, m), if some are known to be. y is ignored there."""
+        gains = None if self.orthonormal_rows else self.row_gains(like)
+        return None if gains is None else gains > 0
+
+    def field_of_view(self, like: Tensor) -> Tensor | None:
+        """Which entries of an image may be non-zero, (batch, n), if not all."""
+        return None
 
     def squared_norm(self, like: Tensor) -> Tensor:
         """‖A‖²_F, (batch, 1). Unless the rows are orthogonal, the default is an estimate."""
@@ -175,6 +188,12 @@ class Stacked(Operator):
         joined = torch.complex(*(math.sqrt(2) * y).chunk(2, -1))
         return self.inner.adjoint(joined.unflatten(-1, self.inner.out_shape)).real
 
+    def gram(self, x: Tensor) -> Tensor:
+        return 2 * self.inner.gram(x).real
+
+    def field_of_view(self, like: Tensor) -> Tensor | None:
+        return self.inner.field_of_view(like)
+
     def squared_norm(self, like: Tensor) -> Tensor:
         return 2 * self.inner.squared_norm(like)
 
@@ -200,6 +219,12 @@ class Scaled(Operator):
 
     def adjoint(self, y: Tensor) -> Tensor:
         return self.inner.rmatvec(y * self.factor)
+
+    def gram(self, x: Tensor) -> Tensor:
+        return self.inner.gram(x * self.factor) * self.factor
+
+    def field_of_view(self, like: Tensor) -> Tensor | None:
+        return self.inner.field_of_view(like)
 
     def row_gains(self, like: Tensor) -> Tensor | None:
         gains = self.inner.row_gains(like)
@@ -264,6 +289,12 @@ class Composed(Operator):
 
     def row_gains(self, like: Tensor) -> Tensor | None:
         return self.outer.row_gains(like) if self.inner.orthonormal_rows else None
+
+    def measured(self, like: Tensor) -> Tensor | None:
+        return self.outer.measured(like)
+
+    def field_of_view(self, like: Tensor) -> Tensor | None:
+        return self.inner.field_of_view(like)
 
     def squared_norm(self, like: Tensor) -> Tensor:
         if self.inner.orthonormal_rows:

@@ -49,6 +49,7 @@ def check_operator(A: Any, matrix: Any = None, dtype: torch.dtype = torch.float6
         z = operator.matvec(x)
         agree("forward", z, times(dense, x))
         agree("adjoint", operator.rmatvec(y), times(dense.mH, y))
+        agree("gram", operator.gram(x), times(dense.mH @ dense, x))
         (gradient,) = torch.autograd.grad((z * y.conj()).real.sum(), x)
         back = times(dense.mH, y)
         agree("the gradient", gradient, back if is_complex else back.real)
@@ -64,6 +65,8 @@ def check_operator(A: Any, matrix: Any = None, dtype: torch.dtype = torch.float6
     agree("squared_norm", operator.squared_norm(like), squares.sum((1, 2))[:, None], slack=0.25)
     if (gains := operator.row_gains(like)) is not None:
         agree("row_gains", gains.diag_embed(), dense @ dense.mH)
+    if (measured := operator.measured(like)) is not None:
+        agree("measured", (dense * measured[..., None]).to(like.dtype.to_complex()), dense)
     if (gains := operator.column_gains(like)) is not None:
         agree("column_gains", gains, squares.sum(1))
     if (squared := operator.squared()) is not None:

@@ -110,7 +110,9 @@ class Physics(Functions):
     """A deepinv `LinearPhysics`, for signals of `shape` such as (channels, height, width)."""
 
     def __init__(self, physics: Any, shape: Shape) -> None:
-        like = next((t for t in physics.buffers() if t.is_floating_point()), torch.zeros(()))
+        # Physics with a real buffer takes real signals, whatever complex ones it also has.
+        buffers = [t for t in physics.buffers() if t.is_floating_point() or t.is_complex()]
+        like = min(buffers, key=Tensor.is_complex, default=torch.zeros(()))
         example = physics.A(like.new_zeros(1, *([shape] if isinstance(shape, int) else shape)))
         super().__init__(
             physics.A, physics.A_adjoint, shape, example.shape[1:], is_complex=example.is_complex()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import floored, probes, sum_abs2
+from torchgamp._utils.progress import Tick
 from torchgamp._utils.tensors import can_inspect
 from torchgamp.operators.base import Operator
 
@@ -39,7 +40,9 @@ def gram_quadrature(operator: Operator, measured: Tensor, steps: int) -> tuple[T
     return nodes.clamp(min=0).to(measured.dtype), counts.to(measured.dtype)
 
 
-def solve_gram(operator: Operator, b: Tensor, gain: Tensor, shift: Tensor, steps: int) -> Tensor:
+def solve_gram(
+    operator: Operator, b: Tensor, gain: Tensor, shift: Tensor, steps: int, tick: Tick | None = None
+) -> Tensor:
     """(gain·AAᴴ + shift·I)⁻¹b for each row of b (batch, m), by conjugate gradients."""
     # Unit-sized right-hand sides and systems let one floor guard every division.
     size = floored(sum_abs2(b)).sqrt().detach()
@@ -48,6 +51,8 @@ def solve_gram(operator: Operator, b: Tensor, gain: Tensor, shift: Tensor, steps
     residual = direction = b / size
     solution, energy = torch.zeros_like(b), sum_abs2(residual)
     for step in range(steps):
+        if tick is not None:
+            tick()
         back = operator.rmatvec(direction)
         length = energy / floored(gain * sum_abs2(back) + shift * sum_abs2(direction))
         solution = solution + length * direction
@@ -59,22 +64,23 @@ def solve_gram(operator: Operator, b: Tensor, gain: Tensor, shift: Tensor, steps
 
 
 def conjugate_gradients(
-    system: Callable[[Tensor], Tensor], b: Tensor, start: Tensor, preconditioner: Tensor, steps: int
+    system: Callable[[Tensor], Tensor],
+    residual: Tensor,
+    preconditioner: Callable[[Tensor], Tensor],
+    steps: int,
 ) -> Tensor:
-    """Move `start` towards system⁻¹b for each row of b (..., n), with a diagonal preconditioner."""
-    residual = b - system(start)
+    """Move from zero towards system⁻¹·residual, for each row of `residual` (..., n)."""
     size = floored(residual.abs().amax(-1, keepdim=True)).detach()
     residual = residual / size
-    direction, change = residual * preconditioner, torch.zeros_like(start)
+    direction, change = preconditioner(residual), torch.zeros_like(residual)
     energy = torch.linalg.vecdot(residual, direction).real[..., None]
-    for _ in range(steps):
+    for step in range(steps):
         image = system(direction)
         length = energy / floored(torch.linalg.vecdot(direction, image).real[..., None])
-        change, residual = (
-            torch.addcmul(change, length, direction),
-            torch.addcmul(residual, -length, image),
-        )
-        scaled = residual * preconditioner
-        energy, before = torch.linalg.vecdot(residual, scaled).real[..., None], energy
-        direction = torch.addcmul(scaled, energy / floored(before), direction)
-    return torch.addcmul(start, change, size)
+        change = torch.addcmul(change, length, direction)
+        if step + 1 < steps:
+            residual = torch.addcmul(residual, -length, image)
+            scaled = preconditioner(residual)
+            energy, before = torch.linalg.vecdot(residual, scaled).real[..., None], energy
+            direction = torch.addcmul(scaled, energy / floored(before), direction)
+    return change * size

@@ -146,7 +146,7 @@ def _column_scale(gains: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _quadrature(operator: Operator, like: Tensor) -> tuple[Tensor, ...]:
-    measured = _reached(operator, like).to(like.dtype)
+    measured = reached(operator, like).to(like.dtype)
     return *gram_quadrature(operator, measured, _CG_STEPS), measured
 
 
@@ -169,12 +169,14 @@ def seen_columns(operator: Operator, like: Tensor) -> Tensor | None:
     """(·, n) with 0 at the empty columns of A and 1 elsewhere, or None if there are none."""
     if not can_inspect(like):
         return None
-    seen = _reached(operator.H, like)
+    seen = reached(operator.H, like)
     return None if seen.all() else seen.to(like.dtype)
 
 
-def _reached(operator: Operator, like: Tensor) -> Tensor:
+def reached(operator: Operator, like: Tensor) -> Tensor:
     """Which rows are not empty, (batch, m)."""
-    reached = response(operator, like) != 0
+    found = response(operator, like) != 0
     # One sum in ten million cancels to zero by chance, so ask again.
-    return reached if reached.all() else reached | (response(operator, like, 2) != 0)
+    return (
+        found if can_inspect(found) and found.all() else found | (response(operator, like, 2) != 0)
+    )

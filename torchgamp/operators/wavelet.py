@@ -6,23 +6,31 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from torchgamp._utils.grids import pixel_axes
 from torchgamp._utils.tensors import constant
 from torchgamp.operators.base import Shape
 from torchgamp.operators.transforms import Unitary
 
 
 class Wavelet(Unitary):
-    """The periodic wavelet transform over all of `shape`, with the coarsest band first.
+    """The periodic wavelet transform, with the coarsest band first.
 
+    It acts on the last `ndim` dimensions. By default, leading ones of up to 4 entries are channels.
     `name` is an orthogonal wavelet of PyWavelets. An axis of odd length passes its last sample
     on as a detail, so every size stays orthonormal. `Wavelet(shape).H` is the synthesis.
     """
 
-    def __init__(self, shape: Shape, name: str = "db4", levels: int | None = None) -> None:
+    def __init__(
+        self, shape: Shape, name: str = "db4", levels: int | None = None, ndim: int | None = None
+    ) -> None:
         import pywt  # the `wavelets` extra
 
         super().__init__(shape)
-        wavelet, most = pywt.Wavelet(name), min(self.shape).bit_length() - 1
+        self.ndim = -pixel_axes(self.shape)[0] if ndim is None else ndim
+        if not 1 <= self.ndim <= len(self.shape):
+            raise ValueError(f"ndim must be from 1 to {len(self.shape)} for shape {self.shape}")
+        self.axes = self.axes[-self.ndim :]
+        wavelet, most = pywt.Wavelet(name), min(self.shape[-self.ndim :]).bit_length() - 1
         if not wavelet.orthogonal or name == "dmey":
             raise ValueError(f"name {name!r} is not orthogonal; use haar, dbN, symN or coifN")
         self.name, self.levels = name, max(1, most - 3) if levels is None else levels
@@ -42,13 +50,14 @@ class Wavelet(Unitary):
         labels = torch.zeros(self.shape, dtype=torch.long)
         for level in range(self.levels):
             corner = labels[self._corner(level)]
-            corner.fill_(level << len(self.shape))
-            for axis, size in enumerate(corner.shape):
-                corner.narrow(axis, size // 2, size - size // 2).add_(1 << axis)
+            corner.fill_(level << self.ndim)
+            for bit, axis in enumerate(self.axes):
+                size = corner.shape[axis]
+                corner.narrow(axis, size // 2, size - size // 2).add_(1 << bit)
         return labels
 
     def _corner(self, level: int) -> tuple:
-        return (..., *[slice(size >> level) for size in self.shape])
+        return (..., *[slice(size >> level) for size in self.shape[-self.ndim :]])
 
     def _by_level(
         self, step: Callable[[Tensor, Tensor], Tensor], x: Tensor, levels: range

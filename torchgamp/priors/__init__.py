@@ -14,6 +14,7 @@ from torchgamp.priors.calibrated import Calibrated
 from torchgamp.priors.denoiser import Denoiser
 from torchgamp.priors.fitting import fit_prior
 from torchgamp.priors.gaussian import Gaussian
+from torchgamp.priors.image import ImagePrior
 from torchgamp.priors.joint import Joint
 from torchgamp.priors.laplace import Laplace
 from torchgamp.priors.markov import Markov
@@ -33,6 +34,7 @@ __all__ = [
     "Gaussian",
     "GaussianMixture",
     "Hints",
+    "ImagePrior",
     "Joint",
     "Laplace",
     "Markov",

@@ -64,6 +64,7 @@ class Prior(Part):
     joint = False  # the last batch dimension of y holds vectors that form one signal
     is_real = is_complex = False  # x is so, whatever y and A are
     discrete = False  # each entry is one of a few points, which have `probabilities`
+    reweighted = False  # it has no denoiser, but is `linearised` near each estimate
     non_negative = False
     has_mixture = False  # `as_mixture` works; it leaves out any ties between entries
     shortcuts = ("has_mixture", "log_ratio", "variant")

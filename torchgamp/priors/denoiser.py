@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import probes
+from torchgamp._utils.numerics import white_probes
 from torchgamp.parameters import Params
 from torchgamp.priors.base import Posterior, Prior
 
@@ -39,8 +39,7 @@ class Denoiser(Prior):
     ) -> Posterior:
         shape = shape or r.shape[1:]
         sigma = r_var.median(-1, keepdim=True).values.sqrt().expand(r.shape[0], 1)
-        signs = probes(2, r.shape[-1], sigma)
-        probe = torch.complex(*signs) * 0.5**0.5 if r.is_complex() else signs[0]
+        probe = white_probes(1, r.shape[-1], r)
         # Small beside the noise, yet large beside rounding.
         nudge = 0.05 * sigma + 30 * torch.finfo(r.dtype).eps * r.abs().mean(-1, keepdim=True)
         both = torch.cat([r, r + nudge * probe]).unflatten(-1, shape)

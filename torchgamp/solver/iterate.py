@@ -13,7 +13,7 @@ from torchgamp.layers import Guess, Layer, Parameters, Problem, State
 from torchgamp.solver.compiled import compiled_step
 from torchgamp.solver.outcome import Outcome, chosen_rows, gathered
 from torchgamp.solver.result import Status
-from torchgamp.solver.stopping import Stopping
+from torchgamp.solver.stopping import Descent, Stopping
 
 # Called after each iteration with the positions of the running signals and their state.
 Observer = Callable[[np.ndarray, State], None]
@@ -44,14 +44,7 @@ def run(
     if not batch:
         return Outcome(layer.finished(state), problem.energy, status, iterations, names)
     step = functools.partial(compiled_step, layer) if limits.compile else layer
-    stopping = Stopping(
-        state.x,
-        limits.tol,
-        limits.patience,
-        problem.em.couples_signals(),
-        layer.has_slow_modes(problem),
-        layer.channel.additive or layer.channel.phaseless,
-    )
+    stopping = _stopping(layer, problem, state, limits)
 
     if state.x.is_cpu:
         _keep_freed_memory()
@@ -100,6 +93,17 @@ def run(
         best = gathered(saved)
         log_evidence = layer.log_evidence(best, problem).nan_to_num(-np.inf, -np.inf, -np.inf)
     return Outcome(layer.finished(best), log_evidence, status, iterations, names)
+
+
+def _stopping(layer: Layer, problem: Problem, state: State, limits: Limits) -> Stopping | Descent:
+    joint = problem.em.couples_signals()
+    if layer.reweights:
+        return Descent(state.x, limits.tol, joint)
+    slow, shows_size = (
+        layer.has_slow_modes(problem),
+        layer.channel.additive or layer.channel.phaseless,
+    )
+    return Stopping(state.x, limits.tol, limits.patience, joint, slow, shows_size)
 
 
 @functools.cache

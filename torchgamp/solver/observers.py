@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from torchgamp._utils.progress import Tick
 from torchgamp._utils.tensors import map_tensors
 from torchgamp.layers import State
 from torchgamp.solver.outcome import gathered
@@ -11,14 +12,9 @@ from torchgamp.solver.outcome import gathered
 class Recorder:
     """Sees every iteration of every run."""
 
-    def __init__(self, batch: int, history: bool, progress: bool) -> None:
-        self.batch = batch
+    def __init__(self, batch: int, history: bool, tick: Tick) -> None:
+        self.batch, self.tick = batch, tick
         self.steps: list[State] | None = [] if history else None
-        self.bar = None
-        if progress:
-            from tqdm.auto import tqdm
-
-            self.bar = tqdm(desc="solve", unit=" iterations")
 
     def see(self, positions: np.ndarray, state: State) -> None:
         """Take the `state` of the signals at `positions`. The others repeat their last one."""
@@ -26,13 +22,7 @@ class Recorder:
             state = State(*state[:5], state.params._replace(layer={}))
             latest = self.steps[-1] if self.steps else self._blank(state)
             self.steps.append(gathered([(np.arange(self.batch), latest), (positions, state)]))
-        if self.bar is not None:
-            self.bar.set_postfix(running=len(positions), refresh=False)
-            self.bar.update()
-
-    def close(self) -> None:
-        if self.bar is not None:
-            self.bar.close()
+        self.tick()
 
     def _blank(self, state: State) -> State:
         """What stands for the signals that have not yet run."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchgamp._utils.progress import progress_bar
 from torchgamp._utils.tensors import map_tensors, without_autocast
 from torchgamp.channels import AWGN, Channel
 from torchgamp.framing import Posed, pose
@@ -36,14 +37,14 @@ def solve(
     params: Mapping[str, Any] | None = None,
     start: Any = None,
     history: bool = False,
-    progress: bool = False,
+    progress: bool | float = False,
     compile: bool = False,
 ) -> Result:
     """Estimate x (..., n) from y (..., m) and A: (m, n), (..., m, n) or an operator.
 
     Args:
         prior, channel: default to `BernoulliGauss()` and `AWGN()`, all estimated by EM.
-        algorithm: "auto", "gamp", "vamp", "sbl", "amp" or a `Layer`.
+        algorithm: "auto", "gamp", "vamp", "sbl", "amp", "irls" or a `Layer`.
         variance: "uniform", or "entry" for one variance per entry.
         damping: the share of each new message that is kept, in (0, 1].
         real: x is real although y or A is complex.
@@ -53,7 +54,7 @@ def solve(
         params: values to fix for this call, by name.
         start: a warm start, either an earlier `Result` or an estimate of x.
         history: keep every iterate in `Result.history`.
-        progress: show a progress bar.
+        progress: show a progress bar; a number delays it by that many seconds.
         compile: fuse the layer with `torch.compile`, which takes seconds on the first calls.
     """
     _check_limits(max_iter, tol)
@@ -62,17 +63,16 @@ def solve(
         prior = _default(BernoulliGauss) if prior is None else prior
         channel = _default(AWGN) if channel is None else channel
     options = {"prior": prior, "channel": channel, "variance": variance, "damping": damping}
-    layer = make_layer("gamp" if automatic else algorithm, **options)
+    layer = make_layer(algorithm, **options)
     posed = pose(layer, y, A, real, params)
-    recorder = Recorder(len(posed.problem.y), history, progress)
-    with without_autocast(posed.problem.y):
+    with without_autocast(posed.problem.y), progress_bar("solve", progress) as tick:
+        recorder = Recorder(len(posed.problem.y), history, tick)
         guess = None if start is None else warm_guess(start, layer, posed)
-        if automatic and len(posed.problem.y):
+        if automatic and len(posed.problem.y) and not layer.reweights:
             outcome = search(layer, posed, guess, limits, recorder.see)
         else:
             problem = layer.prepare(posed.problem)
             outcome = run(layer, problem, posed.params, guess, limits, recorder.see)
-    recorder.close()
     _warn_of_failures(outcome.status, automatic, tol)
     return _result(outcome, recorder.steps, layer, posed)
 

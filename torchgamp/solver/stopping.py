@@ -12,6 +12,7 @@ _GOOD_FIT = 10**-1.5  # expected NMSE
 _PLATEAU_TIGHTENING = 2e-3
 # On an ill-conditioned A the last decibel comes in steps that are far smaller than the error.
 _SLOW_MODE_TIGHTENING = 0.016
+_DESCENT_TIGHTENING = 0.02  # reweighting takes many small steps in one direction
 _STALL = 12  # iterations without a new best, after which small steps are only jitter
 _EARLY_CHECKS = (6, 10)  # a check costs a third of an iteration, and few runs stop this early
 _BLOW_UP = 1e4
@@ -44,7 +45,7 @@ class Stopping:
     ) -> None:
         self.tol, self.patience, self.joint, self.shows_size = tol, patience, joint, shows_size
         self.tightening = _SLOW_MODE_TIGHTENING if has_slow_modes else 1.0
-        self.rounding = max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
+        self.rounding = _rounding(x)
         self.every = 2 if x.is_cpu else 4  # on a GPU, each check also waits for the device
         self.next_check = 1
         # Rows: the least error, its iteration, the last pace, the first error, the least pace and
@@ -57,10 +58,7 @@ class Stopping:
 
     def judge(self, iteration: int, state: State, previous_x: Tensor) -> Decision:
         least, least_at, earlier_pace, scale, least_pace, earlier_noise = self.records
-        sums = _sums(state, previous_x)
-        if self.joint:
-            sums[:] = sums.sum(1, keepdims=True)
-        step, variance, energy, noise = sums
+        step, variance, energy, noise = _sums(state, previous_x, self.joint)
         error = variance + step  # an estimate that still moves cannot be trusted further
         later = [check for check in _EARLY_CHECKS if check > iteration]
         self.next_check = later[0] if later else iteration + self.every
@@ -93,6 +91,26 @@ class Stopping:
         return Decision(better, converged, diverged)
 
 
+class Descent:
+    """The same for a layer that improves in every iteration, so its latest iterate is its best."""
+
+    def __init__(self, x: Tensor, tol: float, joint: bool) -> None:
+        self.tol, self.joint, self.next_check = tol, joint, 1
+        self.rounding, self.earlier = _rounding(x), np.zeros(len(x))
+
+    def drop(self, done: np.ndarray) -> None:
+        self.earlier = self.earlier[~done]
+
+    def judge(self, iteration: int, state: State, previous_x: Tensor) -> Decision:
+        step, variance, energy, _ = _sums(state, previous_x, self.joint)
+        finite, rounding = np.isfinite(step + variance + energy), self.rounding * energy
+        # The estimate may stand still while the noise, and with it the variance, is on its way.
+        settled = abs(variance - self.earlier) <= self.tol * variance + rounding
+        small = step <= self.tol * _DESCENT_TIGHTENING * variance + rounding
+        self.earlier = variance
+        return Decision(finite, finite & settled & small & (self.tol > 0), ~finite)
+
+
 def measured_variance(state: State) -> Tensor:
     """Σ x_var, (batch,), without the entries that A does not see and no iteration can improve."""
     if state.r_var.shape[-1] == 1:
@@ -100,8 +118,13 @@ def measured_variance(state: State) -> Tensor:
     return (state.x_var * (state.r_var < _UNSEEN * state.r_var.amin(-1, keepdim=True))).sum(-1)
 
 
-def _sums(state: State, previous_x: Tensor) -> np.ndarray:
-    """‖x − previous x‖², Σ x_var, ‖x‖² and the least r_var, as (4, batch)."""
+def _rounding(x: Tensor) -> float:
+    """The share of ‖x‖² by which rounding alone can move x."""
+    return max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
+
+
+def _sums(state: State, previous_x: Tensor, joint: bool) -> np.ndarray:
+    """‖x − previous x‖², Σ x_var, ‖x‖² and the least r_var, as (4, batch); totals if `joint`."""
     step = state.x - previous_x
     if "damping" in state.params.layer:  # which shortens the steps, but not the way still to go
         step = step / state.params.layer["damping"]
@@ -109,6 +132,8 @@ def _sums(state: State, previous_x: Tensor) -> np.ndarray:
     sums = torch.stack([_norm(step), measured_variance(state), _norm(state.x), noise])
     values = sums.numpy(force=True).astype(np.float64)
     values[::2] **= 2
+    if joint:
+        values[:] = values.sum(1, keepdims=True)
     return values
 
 

@@ -54,13 +54,12 @@ class Probing(LinearStep):
         start = memory.values.transpose(0, 1) * torch.cat(
             [ratio[None], ratio.sqrt().expand(PROBES, -1, -1)]
         )
-        solved = conjugate_gradients(
-            lambda x: torch.addcmul(rows.rmatvec(rows.matvec(x)), ridge, x),
-            back + pulls,
-            start,
-            1 / (gains + ridge),
-            STEPS,
-        )
+
+        def system(x: Tensor) -> Tensor:
+            return torch.addcmul(rows.gram(x), ridge, x)
+
+        residual, inverse = back + pulls - system(start), 1 / (gains + ridge)
+        solved = start + conjugate_gradients(system, residual, inverse.mul, STEPS)
         left = targets - rows.matvec(solved)
         # The share of each belief that the data leave, and the share that they replace.
         kept = abs2(solved[1:]).mean(0) / var

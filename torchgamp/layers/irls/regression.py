@@ -1,0 +1,73 @@
+"""Gaussian posteriors of an image: the mean, and one draw of its error."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchgamp._utils.numerics import abs2, row_mean
+from torchgamp.layers.irls.preconditioners import preconditioner
+from torchgamp.layers.state import Problem
+from torchgamp.operators.krylov import conjugate_gradients
+from torchgamp.priors.precision import Precision
+
+
+class Regression(NamedTuple):
+    """Two solutions. The second is for simulated noise and a simulated image, and its distance
+    from that image is distributed as the error of the first.
+    """
+
+    planes: Tensor  # (batch, 2, channels, *pixels) x less its level, and that distance
+    z: Tensor  # (batch, 2, m) A times both
+    noise: Tensor  # (batch, 1 or m) the variance that goes with the priors' precisions
+
+    @classmethod
+    def at(cls, planes: Tensor, noise: Tensor, problem: Problem) -> "Regression":
+        """From `planes` (2, batch, channels, *pixels)."""
+        z = problem.operator.matvec(problem.prepared.grid.flat(planes))
+        return cls(planes.transpose(0, 1), z.transpose(0, 1), noise)
+
+    def residuals(self, problem: Problem) -> Tensor:
+        """(batch, 2, m)."""
+        setting = problem.prepared
+        return torch.stack([setting.y, setting.white_noise * self.noise.sqrt()], 1) - self.z
+
+    def scale(self, precision: Precision, problem: Problem) -> Tensor:
+        """The factor, (batch, 1), that the variances of noise and prior both lack.
+
+        It is MacKay's: the mean's penalty for each degree of freedom that y determines.
+        """
+        mean = self.planes[:, 0]
+        penalty = (mean.conj() * precision.times(mean)).real.flatten(1).sum(-1, keepdim=True)
+        freedom = (abs2(self.z[:, 1]) / self.noise).sum(-1, keepdim=True)
+        return (1 + penalty) / (1 + freedom.minimum(problem.prepared.rows))
+
+    def improved(self, priors: list[Precision], problem: Problem, steps: int) -> "Regression":
+        """After `steps` of conjugate gradients, with one of `priors` for each solution."""
+        operator, setting, grid = problem.operator, problem.prepared, problem.prepared.grid
+        planes, weights = self.planes.transpose(0, 1), 1 / self.noise
+        gains = setting.diagonals.pixels * grid.spread(row_mean(weights))
+        inverse = preconditioner(
+            setting.diagonals._replace(pixels=gains), priors, grid.axes, setting.blind is not None
+        )
+
+        def penalties(x: Tensor) -> Tensor:
+            return torch.stack([prior.times(each) for prior, each in zip(priors, x, strict=True)])
+
+        def system(x: Tensor) -> Tensor:
+            if weights.shape[-1] == 1:
+                fit = operator.gram(grid.flat(x)) * weights
+            else:
+                fit = operator.rmatvec(operator.matvec(grid.flat(x)) * weights)
+            return setting.in_view(penalties(x).add_(grid.planes(fit)))
+
+        back = operator.rmatvec(self.residuals(problem).transpose(0, 1) * weights)
+        residual = grid.planes(back) - penalties(planes)
+        residual[1] += priors[1].draw(setting.white_planes.transpose(0, 1))
+        change = conjugate_gradients(
+            lambda x: system(x.view(residual.shape)).flatten(2),
+            setting.in_view(residual).flatten(2),
+            lambda x: setting.in_view(inverse(x.view(residual.shape))).flatten(2),
+            steps,
+        )
+        return Regression.at(planes + change.view(residual.shape), self.noise, problem)
