@@ -13,7 +13,7 @@ from torchgamp._utils.grids import (
     pair_sums_adjoint,
     smoothed,
 )
-from torchgamp._utils.numerics import abs2
+from torchgamp._utils.numerics import abs2, floored
 from torchgamp.parameters import EM, Domain, Learn, Params, Role, slot
 from torchgamp.priors.base import Prior
 from torchgamp.priors.precision import Precision
@@ -159,9 +159,11 @@ class ImagePrior(Prior):
     def variance(self, error: Tensor, scale: Tensor, model: Linearised, params: Params) -> Tensor:
         """Of each pixel, from one draw of the `error` under variances that lack a `scale`."""
         gain = _each(params["error_gain"] * scale[:, 0] ** SCALE_POWER, error)
+        axes, squares = _axes(error), abs2(error)
         # The draw is rough in both complex parts and along edges, where images are smooth.
-        squares = abs2(error) * model.isotropy / (1 + error.is_complex())
-        return smoothed(squares, 1 / 3, 4 * _axes(error)) * (gain * model.doubt**DOUBT_POWER)
+        real, drawn = (_total(t.mean(axes, True)) for t in (squares * model.isotropy, squares))
+        share = real / floored(drawn) / (1 + error.is_complex())
+        return smoothed(squares, 1 / 3, 3 * axes) * (gain * share * model.doubt**DOUBT_POWER)
 
 
 def _axes(planes: Tensor) -> tuple[int, ...]:
