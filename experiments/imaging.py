@@ -99,7 +99,15 @@ def against_tv(brain: Tensor | None, rng: np.random.Generator, picture: str) -> 
 
 
 def held_out(images: list[np.ndarray], count: int, rng: np.random.Generator) -> None:
-    header("Kind", "Mean gain over TV", "Least", "Expected less actual: least", "Median", "Most")
+    header(
+        "Kind",
+        "Mean gain over TV",
+        "Least",
+        "Expected less actual: least",
+        "Median",
+        "Most",
+        "Within 3 dB",
+    )
     for kind in problems.KINDS:
         gains, gaps = [], []
         for _ in range(count):
@@ -108,7 +116,11 @@ def held_out(images: list[np.ndarray], count: int, rng: np.random.Generator) -> 
             gains.append(error_db(best_tv(y, A, x), x) - error_db(result.x, x))
             gaps.append(float(result.expected_nmse_db) - error_db(result.x, x))
         figures = np.mean(gains), min(gains), *np.quantile(gaps, [0, 0.5, 1])
-        row(kind, *[f"{value:+.1f}".replace("-", "−") for value in figures])
+        row(
+            kind,
+            *[f"{value:+.1f}".replace("-", "−") for value in figures],
+            sum(abs(gap) <= 3 for gap in gaps),
+        )
 
 
 def scaling(rng: np.random.Generator) -> None:

@@ -47,3 +47,13 @@ def test_gradients_match_the_cpu():
     wanted = torch.autograd.grad(net(p.y).square().sum(), list(net.parameters()))
     got = torch.autograd.grad(net.cuda()(p.y.cuda()).square().sum(), list(net.parameters()))
     torch.testing.assert_close(got, wanted, check_device=False)
+
+
+def test_an_image_matches_the_cpu():
+    x = torch.randn(24, 20, dtype=torch.complex128).cumsum(0).cumsum(1)
+    A = tg.operators.MRI(torch.rand(24, 20) < 0.6, torch.randn(2, 24, 20, dtype=x.dtype))
+    y, options = A(x), {"max_iter": 3, "tol": 0}
+    wanted = tg.solve(y, A, tg.ImagePrior(), **options).x
+    torch.testing.assert_close(
+        tg.solve(y.cuda(), A.cuda(), tg.ImagePrior(), **options).x.cpu(), wanted
+    )

@@ -1,9 +1,12 @@
+import functools
+
 import imageio.v3 as iio
 import numpy as np
 import pytest
 import scipy.fft
 import scipy.interpolate
 import torch
+from tqdm import tqdm
 
 import torchgamp as tg
 from torchgamp.cli import main
@@ -85,3 +88,15 @@ def test_bad_masks_and_pixels_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             tg.inpaint(image, mask)
+
+
+@pytest.mark.parametrize("name", ["random", "hole"])
+@pytest.mark.parametrize(("delay", "shown"), [(1e-9, True), (60.0, False)])
+def test_only_a_long_command_shows_progress(name, delay, shown, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("torchgamp.cli.inpaint.PATIENT", delay)
+    image, mask, out = (str(tmp_path / f"{n}.npy") for n in ("image", "mask", "out"))
+    np.save(image, IMAGE)
+    np.save(mask, MASKS[name])
+    monkeypatch.setattr("tqdm.auto.tqdm", functools.partial(tqdm, mininterval=0))
+    assert main(["inpaint", image, "--mask", mask, "--out", out]) == 0
+    assert ("iterations" in capsys.readouterr().err) == shown

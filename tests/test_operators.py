@@ -7,6 +7,8 @@ import pylops
 import pytest
 import pywt
 import scipy.fft
+import scipy.linalg
+import scipy.ndimage
 import scipy.sparse
 import torch
 from scipy.sparse.linalg import aslinearoperator
@@ -14,6 +16,7 @@ from scipy.sparse.linalg import aslinearoperator
 import torchgamp as tg
 from experiments.optional import import_deepinv
 from torchgamp import operators as ops
+from torchgamp.networks.checkpoint import record
 
 RNG = np.random.default_rng(0)
 REAL = RNG.normal(size=(7, 15))
@@ -45,7 +48,74 @@ def thinned(matrix):
     return matrix * (REAL > 0.3)
 
 
+def k_space(mask, maps=None):
+    """The matrix of centred, orthonormal k-space."""
+    axes = tuple(range(-mask.ndim, 0))
+
+    def measure(x):
+        images = np.fft.ifftshift(x if maps is None else maps * x, axes)
+        return mask * np.fft.fftshift(np.fft.fftn(images, axes=axes, norm="ortho"), axes)
+
+    return matrix_of(measure, mask.shape if maps is None else maps.shape[1:])
+
+
+def blur(kernel, shape, axes):
+    kernel = np.expand_dims(kernel, [a for a in range(len(shape)) if a not in axes])
+    return matrix_of(lambda x: scipy.ndimage.convolve(x, kernel, mode="wrap"), shape)
+
+
+def blockwise(matrix, shape):
+    def measure(x):
+        padded = np.pad(x, [(0, 0), (0, -shape[1] % 2), (0, -shape[2] % 2)])
+        corners = np.ndindex(shape[0], padded.shape[1] // 2, padded.shape[2] // 2)
+        return np.stack(
+            [
+                matrix @ padded[c, 2 * i : 2 * i + 2, 2 * j : 2 * j + 2].ravel()
+                for c, i, j in corners
+            ]
+        )
+
+    return matrix_of(measure, shape)
+
+
+MAPS = (RNG.normal(size=(2, 3, 4, 5)) + 1j * RNG.normal(size=(2, 3, 4, 5))) * (np.arange(5) > 0)
+POINTS, LINES = RNG.random((4, 5)) < 0.5, np.array([[1, 0, 1, 1, 0]])
+
 OPERATORS = {
+    "mri": lambda: (ops.MRI(KEEP), k_space(KEEP)),
+    "mri volume": lambda: (ops.MRI(MAPS[0].real > 0), k_space(MAPS[0].real > 0)),
+    "mri coils": lambda: (ops.MRI(POINTS, MAPS[0]), k_space(POINTS, MAPS[0])),
+    "mri lines": lambda: (
+        ops.MRI(LINES, MAPS[0]).ready_for(torch.ones(1)),
+        k_space(LINES, MAPS[0]),
+    ),
+    "mri slices": lambda: (ops.MRI(POINTS, MAPS), np.stack([k_space(POINTS, m) for m in MAPS])),
+    "convolution": lambda: (
+        ops.Convolution(REAL[:3, :4], (5, 6)),
+        blur(REAL[:3, :4], (5, 6), (0, 1)),
+    ),
+    "convolution complex": lambda: (
+        ops.Convolution(COMPLEX[0, :3], (2, 7)),
+        blur(COMPLEX[0, :3], (2, 7), (1,)),
+    ),
+    "convolution channels last": lambda: (
+        ops.Convolution(REAL[:3, :3], (5, 6, 3)),
+        blur(REAL[:3, :3], (5, 6, 3), (0, 1)),
+    ),
+    "kernel for each channel": lambda: (
+        ops.Convolution(REAL[:2, :3], (2, 7)),
+        scipy.linalg.block_diag(*[blur(k, (7,), (0,)) for k in REAL[:2, :3]]),
+    ),
+    "mri mask of 0 and 255": lambda: (ops.MRI(KEEP.astype(np.uint8) * 255), k_space(KEEP)),
+    "blocks": lambda: (
+        ops.Blocks(COMPLEX[:3, :4], (2, 4, 5)),
+        blockwise(COMPLEX[:3, :4], (2, 4, 5)),
+    ),
+    "one block": lambda: (ops.Blocks(REAL, (3, 5)), REAL),
+    "wavelet channels": lambda: (
+        ops.Wavelet((2, 8, 8), "db2", 1),
+        np.kron(np.eye(2), dwt("db2", 1, 8, 8)),
+    ),
     "dense": lambda: (REAL, REAL),
     "dense complex": lambda: (COMPLEX, COMPLEX),
     "dense per signal": lambda: (np.stack([REAL, COMPLEX]),) * 2,
@@ -124,11 +194,11 @@ def test_solve_keeps_the_signals_shape(name):
 
 
 @pytest.mark.skipif(importlib.util.find_spec("deepinv") is None, reason="needs deepinv")
-def test_deepinv_physics():
-    deepinv = import_deepinv()
-    physics = deepinv.physics.CompressedSensing(m=130, img_size=(1, 16, 16))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_deepinv_physics(dtype):
+    physics = import_deepinv().physics.CompressedSensing(130, (1, 16, 16), dtype=dtype)
     ops.check_operator(ops.Physics(physics, (1, 16, 16)), dtype=torch.float32)
-    x = torch.randn(2, 1, 16, 16) * (torch.rand(2, 1, 16, 16) < 0.1)
+    x = torch.randn(2, 1, 16, 16, dtype=dtype) * (torch.rand(2, 1, 16, 16) < 0.1)
     assert tg.nmse_db(tg.solve(physics.A(x), physics).x, x, 3).max() < -70
 
 
@@ -149,3 +219,36 @@ def test_a_sparse_matrix_takes_another_pattern_from_a_state_dict():
     first, second = (ops.Sparse.of(scipy.sparse.random(5, 9, 0.4, random_state=s)) for s in (0, 1))
     second.load_state_dict(first.state_dict())
     ops.check_operator(second, first.to_matrix(torch.ones(1).double()))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ops.MRI(POINTS, MAPS[0].transpose(1, 2, 0)), "coils first"),
+        (lambda: ops.MRI(LINES[0], MAPS[0]), "one mask"),
+        (lambda: ops.MRI(MAPS[0].real > 0, MAPS[0]), "one mask"),
+        (lambda: ops.MRI(LINES), "expand"),
+        (lambda: ops.Blocks(REAL[:, :4], (8, 8, 3)), "channels first"),
+        (lambda: ops.Convolution(REAL, (6, 6)), "does not fit"),
+        (lambda: ops.Blocks(REAL, (8, 8)), "each pixel of a block"),
+        (lambda: ops.Wavelet((8, 8), ndim=3), "ndim"),
+    ],
+)
+def test_shapes_that_do_not_fit_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_a_wavelet_that_was_saved_before_it_had_channels_keeps_its_transform(tmp_path):
+    net, y = tg.Unrolled(ops.Wavelet((2, 8, 8), "haar", 1, ndim=3), layers=2), torch.randn(2, 8, 8)
+    content = record(net)
+    del content["spec"]["arguments"]["A"]["arguments"]["ndim"]
+    torch.save(content, tmp_path / "net.pt")
+    assert torch.equal(tg.load(tmp_path / "net.pt")(y), net(y))
+
+
+@pytest.mark.parametrize("name", ["mri coils", "convolution", "blocks", "wavelet channels"])
+def test_an_operator_takes_an_array_of_bytes(name):
+    A, matrix = OPERATORS[name]()
+    x = RNG.integers(256, size=A.in_shape, dtype=np.uint8)
+    assert tg.nmse_db(A(x).flatten(), matrix @ x.ravel()) < -100

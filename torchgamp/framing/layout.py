@@ -47,6 +47,8 @@ def laid_out(
     operator = _with_flat_batch(operator.ready_for(like), maps, y.device)
     if channel.additive and len(y) and (measured := operator.measured(like)) is not None:
         y = (y.unflatten(0, (len(measured), -1)) * measured[:, None]).flatten(0, 1)
+    if layer.reweights:
+        operator, y = operator.balanced(y)
     y = channel.encode(y.to(working_dtype(y.dtype, torch.complex64)) if is_complex else y)
     if layout.stacked:
         y, operator = y.real if channel.phaseless else stack_parts(y), operator.stacked()

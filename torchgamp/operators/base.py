@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torchgamp._utils.numerics import probes, sum_abs2
-from torchgamp._utils.tensors import select_signals
+from torchgamp._utils.tensors import as_tensor, select_signals
 
 Shape = int | Sequence[int]
 
@@ -42,6 +42,11 @@ class Operator(nn.Module):
         super().__init__()
         self.in_shape, self.out_shape = as_shape(in_shape), as_shape(out_shape)
         self.n, self.m = math.prod(self.in_shape), math.prod(self.out_shape)
+
+    def __call__(self, x: Any) -> Tensor:
+        """`forward`, which this lets take arrays and integers too."""
+        x = as_tensor(x, "x")
+        return super().__call__(x if x.is_floating_point() or x.is_complex() else x.float())
 
     def forward(self, x: Tensor) -> Tensor:
         """Ax: (..., *in_shape) to (..., *out_shape)."""
@@ -103,6 +108,13 @@ class Operator(nn.Module):
     def sketch(self, count: int, like: Tensor) -> Tensor:
         """`count` random combinations of the rows, (batch, count, n). Similar columns stay so."""
         return self.rmatvec(self.for_each_map(probes(count, self.m, like))).movedim(0, 1)
+
+    def balanced(self, y: Tensor) -> "tuple[Operator, Tensor]":
+        """This map and y (batch, m), with any gains that dwarf the rest brought down to them.
+
+        That gives up a little precision where there is most, so that conjugate gradients converge.
+        """
+        return self, y
 
     def ready_for(self, like: Tensor) -> "Operator":
         """This map, cast and checked once before a run in the precision of `like`."""

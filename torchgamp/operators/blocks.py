@@ -6,9 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2
+from torchgamp._utils.grids import pixel_axes
+from torchgamp._utils.numerics import abs2, floored
 from torchgamp.operators.base import Operator, Shape, as_shape
 from torchgamp.operators.dense import Dense
+
+WIDEST_GAIN = 4.0  # over the mean, which a square matrix of independent entries reaches
 
 
 class Blocks(Operator):
@@ -20,6 +23,10 @@ class Blocks(Operator):
 
     def __init__(self, matrix: Any, shape: Shape) -> None:
         dense, self.shape = Dense(matrix), as_shape(shape)
+        if len(self.shape) > 2 and pixel_axes(self.shape) == (-3, -2):
+            raise ValueError(
+                f"shape is {self.shape}, but must be (..., H, W); put the channels first"
+            )
         side, whole = math.isqrt(dense.n), dense.n == math.prod(self.shape[-2:])
         if dense.batch_shape or len(self.shape) < 2 or not (whole or side**2 == dense.n):
             raise ValueError(
@@ -45,6 +52,18 @@ class Blocks(Operator):
 
     def adjoint(self, y: Tensor) -> Tensor:
         return self._joined(self.each.adjoint(y.reshape(-1, self.each.m)), y.shape[:-2])
+
+    def balanced(self, y: Tensor) -> tuple[Operator, Tensor]:
+        """Patterns of zeros and ones measure each block's mean hundreds of times over."""
+        matrix = self.each.to_matrix(y)
+        sums = torch.nn.functional.normalize(matrix.sum(1), dim=0)
+        row = sums.conj() @ matrix
+        gain = floored(abs2(row).sum())
+        others = (abs2(matrix).sum() - gain) / max(self.each.m - 1, 1)
+        excess = 1 - (WIDEST_GAIN * others / gain).clamp(1e-6, 1).sqrt()
+        blocks = y.unflatten(-1, (-1, self.each.m))
+        y = blocks - excess * (blocks * sums.conj()).sum(-1, keepdim=True) * sums
+        return Blocks(matrix - excess * sums[:, None] * row, self.shape), y.flatten(-2)
 
     def column_gains(self, like: Tensor) -> Tensor:
         gains = self.each.column_gains(like).expand(math.prod(self.out_shape[:-1]), -1)

@@ -27,8 +27,14 @@ class MRI(Operator):
     def __init__(self, mask: Any, maps: Any = None) -> None:
         mask = as_tensor(mask, "mask")
         maps = None if maps is None else as_tensor(maps, "maps")
+        mask = mask if mask.is_floating_point() or mask.is_complex() else mask != 0
         if maps is not None:
             mask = _fitted(mask, maps)
+        elif 1 in mask.shape[-2:]:
+            raise ValueError(
+                f"mask has shape {tuple(mask.shape)}, but without maps it must have the image's; "
+                "pass mask.expand(H, W)"
+            )
         shape, lead = mask.shape, (() if maps is None else maps.shape[: -mask.ndim])
         super().__init__(shape, (*lead[-1:], *shape))
         self.axes, self.batch_shape = tuple(range(-mask.ndim, 0)), tuple(lead[:-1])
@@ -118,6 +124,6 @@ def _fitted(mask: Tensor, maps: Tensor) -> Tensor:
     if not (fits and maps.ndim > mask.ndim and (mask.ndim > 1 or maps.ndim == 2)):
         raise ValueError(
             f"mask has shape {tuple(mask.shape)} and maps {tuple(maps.shape)}, but they must be "
-            "(H, W) and (coils, H, W); put the coils first, and give one mask for all of them"
+            "(H, W) or (1, W), and (coils, H, W); put the coils first, and give one mask for all"
         )
     return mask.expand(shape).contiguous()

@@ -38,7 +38,7 @@ LOCATED = 0.02
 # A channel's share of the variance counts this much of its error, or it could close in on zero.
 ERROR_SHARE = 0.3
 LEAST_SHARE = 0.02  # channels that are further apart stall conjugate gradients
-IN_HOLES = 0.6  # the variance of a difference there, over the mean in the image
+IN_HOLES = 0.8  # the variance of a difference there, over the mean in the image
 # The estimate misses more than the draw does where the image outgrows the prior's scale, and
 # where much is in doubt. These powers of the two correct that.
 SCALE_POWER, DOUBT_POWER = 1.35, 0.17
