@@ -45,7 +45,7 @@ def laid_out(
     if prior.joint and operator.batch_shape[-1:] == (1,):  # the vectors share their map
         maps = (*batch[:-1], 1)
     operator = _with_flat_batch(operator.ready_for(like), maps, y.device)
-    if channel.additive and len(y) and (measured := operator.measured(like)) is not None:
+    if channel.additive and (measured := operator.measured(like)) is not None and len(y):
         y = (y.unflatten(0, (len(measured), -1)) * measured[:, None]).flatten(0, 1)
     if layer.reweights:
         operator, y = operator.balanced(y)
