@@ -137,8 +137,8 @@ def scaling(rng: np.random.Generator) -> None:
 def main(
     data: Path | None = None,
     only: Literal["scaling", "coils", "standard", "held_out"] | None = None,
-    seed: int = 2029,
-    count: int = 8,
+    seed: int = 2030,
+    count: int = 10,
 ) -> None:
     """Print NMSE in dB. `data` is a folder with brain_8coil.npz and set11.npz."""
     brain, images = {}, [problems.bundled(name) for name in HELD_OUT]

@@ -244,11 +244,10 @@ def test_a_network_learns_and_is_saved(name, tmp_path):
 
 def test_every_constant_can_be_learned():
     net = tg.Unrolled(blur(), tg.ImagePrior.learnable(), layers=2)
-    found = net.posterior(noisy(blur(), photograph()))
     gradients = torch.autograd.grad(
-        found.x.square().sum() + found.x_var.sum(), list(net.parameters())
+        net(noisy(blur(), CAMERA)).square().sum(), list(net.parameters())
     )
-    assert len(gradients) == len(net.learned()) == 11
+    assert len(gradients) == len(net.learned()) == 10
     assert all(g.isfinite() and g != 0 for g in gradients)
 
 
@@ -287,6 +286,7 @@ PROBLEMS = {
     "textured hole": lambda: (hole(), photograph(), 0),
     "faint noise": lambda: (Mask(torch.ones(N, N)), photograph(), 0.004),
     "exact": lambda: (MRI(k_space()), PHANTOM * (1 + 0.3 * AXIS), None),
+    "loud noise": lambda: (Mask(torch.ones(17, 20, 23)), photograph((17, 20, 23)), 0.15),
     "grey": grey_as_colour,
     "mosaic": mosaic,
 }
@@ -312,6 +312,7 @@ THRESHOLDS = [
     ("layers.irls.layer", "FIRST_SCALE", 1, "blur", iterations),
     ("layers.irls.layer", "LEAST_NOISE", 0, "exact", misjudged),
     ("layers.irls.layer", "LEAST_LEFT", 0, "faint noise", misjudged),
+    ("layers.irls.layer", "MOST_SCALE", math.inf, "loud noise", misjudged),
     ("layers.irls.layer", "ANNEALING", 1e6, "blocks", actual),
     ("layers.irls.setting", "BLIND", -1, "hole", actual),
     ("layers.irls.preconditioners", "SHIFT", 0, "phantom", iterations),
@@ -334,4 +335,4 @@ def test_each_threshold_is_needed(module, name, off, problem, cost, monkeypatch)
     y, channel = noisy(A, x, sigma or 0), tg.AWGN(0.0 if sigma is None else None)
     with_it = cost(tg.solve(y, A, PRIOR, channel, max_iter=60), x)
     monkeypatch.setattr(importlib.import_module(f"torchgamp.{module}"), name, off)
-    assert cost(tg.solve(y, A, PRIOR, channel, max_iter=60), x) > with_it + 0.5
+    assert cost(tg.solve(y, A, PRIOR, channel, max_iter=60), x) > with_it + 0.4

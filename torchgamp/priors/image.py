@@ -19,7 +19,7 @@ from torchgamp.priors.base import Prior
 from torchgamp.priors.precision import Precision
 from torchgamp.priors.structure import inverse, isotropy, structure_tensor
 
-# As `experiments/fit_image_prior.py` finds them.
+# docs/images.md says how these were fitted.
 DEFAULTS = {
     "slopes": 1.0,
     "steps": 1.5,
@@ -31,7 +31,7 @@ DEFAULTS = {
     "error_curvature": 0.7,
     "error_pooling": 0.25,
     "error_floor": 0.05,
-    "error_gain": 1.85,
+    "error_gain": 1.75,
 }
 # The doubt below which edges are located so well that the cautious prior stops spreading them.
 LOCATED = 0.02
@@ -96,8 +96,8 @@ class ImagePrior(Prior):
 
     @classmethod
     def learnable(cls, per_layer: bool = False) -> Self:
-        """With every constant as `Learn`, starting from its default."""
-        return cls(*[Learn(default, per_layer) for default in DEFAULTS.values()])
+        """With every constant that x depends on as `Learn`, starting from its default."""
+        return cls(**{k: Learn(v, per_layer) for k, v in DEFAULTS.items() if k != "error_gain"})
 
     def check(self, shape: tuple[int, ...]) -> None:
         if max(shape) < 2:
@@ -151,10 +151,10 @@ class ImagePrior(Prior):
             [own["error_steps"] * per_axis / each for each in pooled],
             own["error_curvature"] * whole / bending,
         )
-        at_pixels = functools.reduce(
-            pair_sums_adjoint, axes, isotropy(structure) ** (len(axes) - 1)
-        ) / 2 ** len(axes)
-        return Linearised(sharp, cautious, doubt, at_pixels)
+        in_cells = isotropy(structure) ** (len(axes) - 1) / 2 ** len(axes)
+        return Linearised(
+            sharp, cautious, doubt, functools.reduce(pair_sums_adjoint, axes, in_cells)
+        )
 
     def variance(self, error: Tensor, scale: Tensor, model: Linearised, params: Params) -> Tensor:
         """Of each pixel, from one draw of the `error` under variances that lack a `scale`."""

@@ -96,18 +96,19 @@ class Descent:
 
     def __init__(self, x: Tensor, tol: float, joint: bool) -> None:
         self.tol, self.joint, self.next_check = tol, joint, 1
-        self.rounding, self.earlier = _rounding(x), np.zeros(len(x))
+        self.rounding, self.earlier = _rounding(x), np.zeros((2, len(x)))
 
     def drop(self, done: np.ndarray) -> None:
-        self.earlier = self.earlier[~done]
+        self.earlier = self.earlier[:, ~done]
 
     def judge(self, iteration: int, state: State, previous_x: Tensor) -> Decision:
-        step, variance, energy, _ = _sums(state, previous_x, self.joint)
+        step, variance, energy, noise = _sums(state, previous_x, self.joint)
         finite, rounding = np.isfinite(step + variance + energy), self.rounding * energy
-        # The estimate may stand still while the noise, and with it the variance, is on its way.
-        settled = abs(variance - self.earlier) <= self.tol * variance + rounding
+        settled = abs(variance - self.earlier[0]) <= self.tol * variance + rounding
+        # A noise that began too low rises for some time before it moves the estimate.
+        settled &= noise <= (1 + self.tol / 2) * self.earlier[1]
         small = step <= self.tol * _DESCENT_TIGHTENING * variance + rounding
-        self.earlier = variance
+        self.earlier = np.stack([variance, noise])
         return Decision(finite, finite & settled & small & (self.tol > 0), ~finite)
 
 

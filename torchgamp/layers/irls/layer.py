@@ -22,12 +22,16 @@ FIRST_SCALE = 0.05  # one variance for all differences overstates that of most b
 LEAST_NOISE = 0.002
 # The share of the degrees of freedom that is left to the noise. Less would pass for texture.
 LEAST_LEFT = 0.1
+# Beyond this scale the error is taken to be that much larger. Otherwise, in loud noise, the
+# variances and the error shrink each other until the image is flat.
+MOST_SCALE = 8.0
 ANNEALING = 1.5  # the factor by which the noise may fall in one iteration; a leap stalls the run
 
 
 class Memory(NamedTuple):
     regression: Regression
     log_evidence: Tensor  # (batch, 1)
+    scale: Tensor  # (batch, 1) as `Regression.scale` last found it
 
 
 class IRLSLayer(Layer):
@@ -62,23 +66,21 @@ class IRLSLayer(Layer):
             error, noise = error * grid.spread(share.sqrt()), noise * share
         noise = noise + torch.zeros_like(state.params.channel["noise_var"])
         found = Regression.at(torch.stack([mean, error]), noise, problem)
-        memory = Memory(_with_noise(found, noise, problem), torch.zeros_like(state.r_var))
+        ones = torch.ones_like(state.r_var)
+        memory = Memory(_with_noise(found, noise, problem), -ones, ones)
         return state._replace(x=grid.flat(mean) + setting.level, memory=memory)
 
     def iterate(self, state: State, problem: Problem) -> State:
         setting, params, found = problem.prepared, state.params, state.memory.regression
         mean, error = found.planes.unbind(1)
+        error = error * setting.grid.spread((state.memory.scale / MOST_SCALE).clamp_min(1).sqrt())
         model = self.prior.linearised(mean, error, setting.least, setting.blind, params.prior)
         found = found.improved([model.sharp, model.cautious], problem, STEPS)
         misfit, simulated = abs2(found.residuals(problem)).unbind(1)
         scale = found.scale(model.sharp, problem)
         if "noise_var" in problem.em.channel:
-            # At the right noise level, the real residual is as large as the simulated one.
-            average = problem.em.channel.averager(setting.measured.expand_as(misfit))
-            ratio = average("noise_var", misfit) / floored(average("noise_var", simulated))
-            left = (simulated / found.noise).sum(-1, keepdim=True) / setting.rows
-            ratio = ratio.maximum(scale * (LEAST_LEFT / floored(left)).clamp_max(ANNEALING))
-            params = params.updated(channel={"noise_var": found.noise * ratio})
+            noise = _estimated_noise(found, misfit, simulated, scale, problem)
+            params = params.updated(channel={"noise_var": noise})
 
         grid, (mean, error) = setting.grid, found.planes.unbind(1)
         error = grid.planes(grid.flat(error), mix=False)
@@ -88,8 +90,9 @@ class IRLSLayer(Layer):
         x_var = grid.flat(setting.in_view(x_var + grid.spread(of_level)), mix=False)
         x = grid.flat(mean) + setting.level
         score = _leave_one_out(found, misfit, simulated, problem)
-        memory = Memory(_with_noise(found, params.channel["noise_var"] / scale, problem), score)
-        return State(x, x_var, state.support, x, row_mean(x_var), params, memory)
+        found = _with_noise(found, params.channel["noise_var"] / scale, problem)
+        r_var = row_mean(found.noise) * problem.operator.n / problem.squared_norm
+        return State(x, x_var, state.support, x, r_var, params, Memory(found, score, scale))
 
     def log_evidence(self, state: State, problem: Problem) -> Tensor:
         return state.memory.log_evidence
@@ -108,6 +111,17 @@ class IRLSLayer(Layer):
         scale = FIRST_SCALE * found.scale(precision, problem)
         mean, error = found.planes.unbind(1)
         return torch.stack([mean, error * grid.spread(scale.sqrt())]), noise * scale
+
+
+def _estimated_noise(
+    found: Regression, misfit: Tensor, simulated: Tensor, scale: Tensor, problem: Problem
+) -> Tensor:
+    """The variance at which the squared residuals, real and simulated, would be as large."""
+    setting = problem.prepared
+    average = problem.em.channel.averager(setting.measured.expand_as(misfit))
+    ratio = average("noise_var", misfit) / floored(average("noise_var", simulated))
+    left = (simulated / found.noise).sum(-1, keepdim=True) / setting.rows
+    return found.noise * ratio.maximum(scale * (LEAST_LEFT / floored(left)).clamp_max(ANNEALING))
 
 
 def _with_noise(found: Regression, wanted: Tensor, problem: Problem) -> Regression:
