@@ -189,6 +189,7 @@ THRESHOLDS = [
     ("solver.auto.matrix", "MAX_STORED", 0, from_suite, 49, solved),
     ("solver.auto.models", "_REFITS", 0, from_suite, 14, counts_its_entries),
     ("channels.outliers", "STEEP", 0, lambda index: from_suite(index, 505), 2602, honest),
+    ("solver.auto.similarity", "FEW_PAIRS", 0, lambda index: from_suite(index, 606), 69, honest),
     ("solver.stopping", "_GOOD_FIT", math.inf, from_suite, 231, solved),
     ("solver.stopping", "_PLATEAU_TIGHTENING", 1, from_suite, 231, solved),
     ("solver.stopping", "_STALL", math.inf, from_suite, 431, within(40)),
@@ -242,7 +243,7 @@ def test_two_equal_values_are_no_tight_cluster(monkeypatch):
 
 
 def test_a_twin_that_got_nothing_is_found(monkeypatch):
-    sketch, support = torch.randn(1, 32, 50), 1.0 * (torch.arange(50) < 3)[None]
+    sketch, support = torch.randn(1, 32, 30_000), 1.0 * (torch.arange(30_000) < 3)[None]
     sketch[..., 9] = sketch[..., 0]
     assert similarity.has_twins(support, sketch)
     monkeypatch.setattr(similarity, "FEW_ENTRIES", 0)

@@ -9,7 +9,8 @@ from torchgamp._utils.tensors import indices, on_host
 from torchgamp.layers import State
 
 TWINS = 0.92  # a correlation that the 32 rows of a sketch do not show by chance
-FEW_ENTRIES = 16
+# Up to this many active entries, or pairs of one with a column, every such pair is compared.
+FEW_ENTRIES, FEW_PAIRS = 16, 2**16
 _BLOCK = 1024  # columns that are compared with each other at once
 
 
@@ -37,7 +38,7 @@ def has_twins(support: Tensor, sketch: Tensor) -> np.ndarray:
     comparing them with every column is cheap.
     """
     active = support.numpy(force=True) > 0.5
-    few = active.sum(-1, keepdims=True) < FEW_ENTRIES
+    few = active.sum(-1, keepdims=True) < max(FEW_ENTRIES, FEW_PAIRS / active.shape[1])
     found = np.zeros(len(active), dtype=bool)
     if not few.all():
         found[twins(support, sketch)[0]] = True
