@@ -84,8 +84,9 @@ class Operator(nn.Module):
         return None
 
     def squared_norm(self, like: Tensor) -> Tensor:
-        """‖A‖²_F, (batch, 1). Unless the rows are orthogonal, the default is an estimate."""
+        """‖A‖²_F, (batch, 1). Without the gains of rows or columns, the default is an estimate."""
         gains = self.row_gains(like)
+        gains = self.column_gains(like) if gains is None else gains
         if gains is not None:
             return gains.sum(-1, keepdim=True)
         count = max(2, min(64, 2**16 // self.m))

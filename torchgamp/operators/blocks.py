@@ -69,9 +69,6 @@ class Blocks(Operator):
         gains = self.each.column_gains(like).expand(math.prod(self.out_shape[:-1]), -1)
         return self._joined(gains, self.shape[:-2]).reshape(1, self.n)
 
-    def squared_norm(self, like: Tensor) -> Tensor:
-        return self.column_gains(like).sum(-1, keepdim=True)
-
     def squared(self) -> Operator:
         return Blocks(abs2(self.each.matrix() * 1.0), self.shape)
 

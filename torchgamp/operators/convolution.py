@@ -43,9 +43,6 @@ class Convolution(Operator):
     def column_gains(self, like: Tensor) -> Tensor:
         return abs2(self._kernel(like)).sum(self.axes, True).expand(self.shape).reshape(1, self.n)
 
-    def squared_norm(self, like: Tensor) -> Tensor:
-        return self.column_gains(like).sum(-1, keepdim=True)
-
     def squared(self) -> Operator:
         return Convolution(abs2(self.kernel() * 1.0), self.shape)
 

@@ -83,9 +83,6 @@ class MRI(Operator):
         share, maps = abs2(self._mask(like)).mean().expand(1, self.n), self._maps(like)
         return share if maps is None else share * abs2(maps).sum(self.coil_axis).reshape(-1, self.n)
 
-    def squared_norm(self, like: Tensor) -> Tensor:
-        return self.column_gains(like).sum(-1, keepdim=True)
-
     def measured(self, like: Tensor) -> Tensor:
         return (self._mask(like) != 0).expand(self.out_shape).reshape(1, -1)
 
