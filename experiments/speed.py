@@ -122,7 +122,7 @@ def solving(
         milliseconds(time),
         round(iterations),
         error,
-        round(peak_megabytes(call)),
+        round(peak_megabytes(call, device)),
         f"{operator_share(call):.0%}",
     )
 

@@ -17,12 +17,17 @@ from torchgamp.operators import Dense, Operator
 Call = Callable[[], Any]
 
 
-def seconds(call: Call) -> float:
-    start = time.perf_counter()
-    call()
-    if torch.cuda.is_initialized():
+def now() -> float:
+    """The time at which all work that has been launched is done."""
+    if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return time.perf_counter()
+
+
+def seconds(call: Call) -> float:
+    start = now()
+    call()
+    return now() - start
 
 
 def median_seconds(calls: Mapping[str, Call], rounds: int = 5) -> dict[str, float]:
@@ -36,8 +41,13 @@ def median_seconds(calls: Mapping[str, Call], rounds: int = 5) -> dict[str, floa
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def peak_megabytes(call: Call) -> float:
-    """How far the call raises the process's resident memory."""
+def peak_megabytes(call: Call, device: str = "cpu") -> float:
+    """How far the call raises the process's resident memory, or that allocated on a GPU."""
+    if device != "cpu":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        call()
+        return (torch.cuda.max_memory_allocated(device) - before) / 2**20
 
     def status(field: str) -> int:
         return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
@@ -56,15 +66,17 @@ def operator_share(call: Call) -> float:
     def timed(method: Callable) -> Callable:
         def wrapper(self: Operator, x: torch.Tensor) -> torch.Tensor:
             nonlocal spent, depth
-            depth, start = depth + 1, time.perf_counter()
+            depth, start = depth + 1, now()
             out = method(self, x)
             depth -= 1
-            spent += (time.perf_counter() - start) * (depth == 0)
+            spent += (now() - start) * (depth == 0)
             return out
 
         return wrapper
 
     with ExitStack() as stack:
+        # Products inside a replayed CUDA graph could not be timed.
+        stack.enter_context(mock.patch("torchgamp.solver.iterate.can_replay", lambda *_: False))
         for kind in (Operator, Dense):
             for name in ("matvec", "rmatvec"):
                 stack.enter_context(mock.patch.object(kind, name, timed(getattr(kind, name))))

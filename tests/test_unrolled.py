@@ -1,4 +1,5 @@
 import copy
+import functools
 import math
 import pickle
 
@@ -215,8 +216,9 @@ def test_learned_values_can_be_handed_to_solve():
 
 def test_compiled_solve_does_not_recompile_as_the_batch_shrinks(monkeypatch):
     p, graphs = problem(40, density=0.15), []
-    step = torch.compile(compiled._step, backend=counting_backend(graphs), fullgraph=True)
-    monkeypatch.setattr(compiled, "_compiled", lambda mode: step)
+    counted = functools.partial(torch.compile, backend=counting_backend(graphs), fullgraph=True)
+    monkeypatch.setattr(torch, "compile", counted)
+    monkeypatch.setattr(compiled, "_compiled", functools.cache(compiled._compiled.__wrapped__))
     for y in (p.y, p.y[:25], p.y[5:]):
         result = tg.solve(y, p.A, compile=True)
         assert tg.nmse_db(result.x, tg.solve(y, p.A).x).max() < -80

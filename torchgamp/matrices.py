@@ -7,22 +7,24 @@ from functools import partial
 import torch
 from torch import Generator, Tensor
 
+from torchgamp._utils.random import drawn
+
 Family = Callable[[int, int, Generator], Tensor]
 
 
 def gaussian(m: int, n: int, generator: Generator, dtype: torch.dtype = torch.float32) -> Tensor:
     """I.i.d. entries of variance 1/m."""
-    return torch.randn(m, n, generator=generator, dtype=dtype) / math.sqrt(m)
+    return drawn(torch.randn, m, n, generator=generator, dtype=dtype) / math.sqrt(m)
 
 
 def binary(m: int, n: int, generator: Generator, density: float = 0.5) -> Tensor:
     """I.i.d. entries in {0, 1}."""
-    return (torch.rand(m, n, generator=generator) < density).float()
+    return (drawn(torch.rand, m, n, generator=generator) < density).float()
 
 
 def sparse_binary(m: int, n: int, generator: Generator, ones: int = 8) -> Tensor:
     """`ones` ones in each column."""
-    rows = torch.rand(m, n, generator=generator).argsort(0)[:ones]
+    rows = drawn(torch.rand, m, n, generator=generator).argsort(0)[:ones]
     return torch.zeros(m, n).scatter_(0, rows, 1.0)
 
 
@@ -66,7 +68,7 @@ def hadamard(m: int, n: int, generator: Generator) -> Tensor:
 
 def convolution(m: int, n: int, generator: Generator) -> Tensor:
     """Random samples of a circular convolution with a Gaussian filter."""
-    taps = torch.randn(n, generator=generator) / math.sqrt(m)
+    taps = drawn(torch.randn, n, generator=generator) / math.sqrt(m)
     return taps[(_rows(m, n, generator)[:, None] - torch.arange(n)) % n]
 
 
@@ -77,7 +79,7 @@ def overcomplete_dct(m: int, n: int, generator: Generator) -> Tensor:
 
 
 def _rows(m: int, n: int, generator: Generator) -> Tensor:
-    return torch.randperm(n, generator=generator)[:m]
+    return drawn(torch.randperm, n, generator=generator)[:m]
 
 
 FAMILIES: dict[str, Family] = {

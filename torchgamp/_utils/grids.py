@@ -62,6 +62,8 @@ class Grid:
             return flat
         basis = constant(_cosines, flat, self.channels)
         basis = basis.mT if inverse else basis
+        if flat.is_cuda:  # where a product this thin is slow, and may drop to TF32
+            return (basis[..., None] * flat[..., None, :, :]).sum(-2)
         return on_each_part(basis.matmul, flat) if flat.is_complex() else basis @ flat
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.tensors import as_tensor, constant, real_dtype, working_dtype
+from torchgamp._utils.tensors import as_tensor, constant, in_double, match_precision
 
 
 def abs2(x: Tensor) -> Tensor:
@@ -32,15 +32,16 @@ def row_mean(x: Tensor) -> Tensor:
 def nmse_db(estimate: Any, truth: Any, ndim: int = 1) -> Tensor:
     """‖estimate − truth‖²/‖truth‖² in dB over the last `ndim` dimensions."""
     estimate, truth = as_tensor(estimate, "estimate"), as_tensor(truth, "truth")
-    double = working_dtype(estimate.dtype, truth.dtype, torch.float64)
-    error = estimate.to(double) - truth
+    like, estimate = estimate, in_double(estimate)
+    truth = in_double(truth).to(estimate.device)
+    error = estimate - truth
     if error.numel() > max(estimate.numel(), truth.numel()):
         raise ValueError(
             f"estimate has shape {tuple(estimate.shape)} but truth has {tuple(truth.shape)}; "
             "reshape one to match the other"
         )
-    energies = [abs2(t).flatten(-ndim).sum(-1) for t in (error, truth.to(double))]
-    return 10 * torch.log10(energies[0] / energies[1]).to(real_dtype(estimate.dtype))
+    energies = [abs2(t).flatten(-ndim).sum(-1) for t in (error, truth)]
+    return match_precision(10 * torch.log10(energies[0] / energies[1]), like)
 
 
 def tiny(x: Tensor) -> float:
@@ -133,11 +134,6 @@ def _signs(count: int, size: int, dtype: torch.dtype, device: torch.device) -> T
     for multiplier in (0x2C1B3C6D, 0x297A2D39, 0x45D9F3B):
         bits = (bits ^ (bits >> 15)) * multiplier & 0xFFFFFFFF
     return ((bits >> 31) * 2 - 1).to(dtype).reshape(count, size)
-
-
-def normal_like(x: Tensor, generator: torch.Generator) -> Tensor:
-    """Standard normal values, drawn on the CPU so that a seed means the same on any device."""
-    return torch.randn(x.shape, generator=generator, dtype=x.dtype).to(x.device)
 
 
 def log_normal(error: Tensor, var: Tensor) -> Tensor:

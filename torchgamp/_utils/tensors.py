@@ -4,7 +4,6 @@ import cmath
 import copy
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +12,8 @@ from torch import Tensor, nn
 
 T = TypeVar("T")
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+_ENTRIES_ON_A_GPU = 2**24  # enough to fill one, with temporaries that any card has room for
 
 
 def as_tensor(value: Any, name: str) -> Tensor:
@@ -78,7 +79,13 @@ def real_part(x: Tensor) -> Tensor:
 
 
 def in_double(x: Tensor) -> Tensor:
-    return x.to(working_dtype(x.dtype, torch.float64))
+    """Apple's MPS has no double precision, so its tensors go to the CPU for it."""
+    return (x.cpu() if x.is_mps else x).to(working_dtype(x.dtype, torch.float64))
+
+
+def at_once(entries: int, like: Tensor) -> int:
+    """How many entries to work on together: `entries` that fit a CPU's cache, or far more."""
+    return entries if like.is_cpu else _ENTRIES_ON_A_GPU
 
 
 def match_precision(x: Tensor, like: Tensor) -> Tensor:
@@ -130,6 +137,12 @@ class Stored(nn.Module):
             return torch.view_as_complex(real_part(self.data).to(real_dtype(self.data.dtype)))
         return self.data if self.is_complex else real_part(self.data)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Stored":
+        """Plain numbers are kept in double precision, which a move to MPS has to give up."""
+        if self.data.dtype == torch.float64 and fn(self.data.new_zeros(0).float()).is_mps:
+            super()._apply(Tensor.float)
+        return super()._apply(fn, recurse)
+
 
 def shallow_copy(module: ModuleT) -> ModuleT:
     """A copy that shares every tensor and child, but whose children can be replaced."""
@@ -179,11 +192,3 @@ def select_signals(tree: T, rows: Tensor) -> T:
         return leaf.select(rows)
 
     return map_tensors(select, tree)
-
-
-def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
-    """Turn autocast off on the device of `like`: one bfloat16 product limits NMSE to −51 dB."""
-    kind = "cpu" if like.is_cpu else like.device.type
-    if kind != "meta" and torch.is_autocast_enabled(kind):
-        return torch.autocast(kind, enabled=False)
-    return nullcontext()

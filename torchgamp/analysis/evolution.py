@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, normal_like
+from torchgamp._utils.numerics import abs2
+from torchgamp._utils.random import normal_like
 from torchgamp._utils.tensors import as_tensor
 from torchgamp.analysis.scalar import ScalarModel, known_values
 from torchgamp.channels import AWGN, Channel
@@ -46,7 +47,9 @@ def state_evolution(
             "algorithm must be 'gamp', for an i.i.d. matrix and any channel, "
             "or 'vamp', for any singular_values and the AWGN channel"
         )
-    mse = torch.tensor(list(itertools.islice(errors, iterations)), dtype=torch.float64)
+    mse = torch.tensor(
+        list(itertools.islice(errors, iterations)), dtype=torch.float64, device="cpu"
+    )
     return 10 * torch.log10(mse / model.energy)
 
 
@@ -75,7 +78,7 @@ def predicted_transition(
 
     `supports` says how they follow from `weights`: see `problems.inclusion_probabilities`.
     """
-    profile = torch.ones(1) if weights is None else as_tensor(weights, "weights").flatten()
+    profile = as_tensor(1.0 if weights is None else weights, "weights").cpu().flatten()
     slab = slab or Gaussian(0.0, 1.0)
 
     def fails(rho: float) -> bool:
@@ -131,7 +134,8 @@ def _output_precision(channel: Channel, model: ScalarModel) -> Callable[[float, 
         noise = params["noise_var"].numpy()
         return lambda mse, delta: float((1 / (mse / delta + noise)).mean())
     params = {name: value.mean().reshape(1, 1) for name, value in params.items()}
-    like = torch.empty(1, 2**16, dtype=torch.complex128 if model.is_complex else torch.float64)
+    dtype = torch.complex128 if model.is_complex else torch.float64
+    like = torch.empty(1, 2**16, dtype=dtype, device="cpu")
 
     def by_simulation(mse: float, delta: float) -> float:
         generator, v = torch.Generator().manual_seed(0), like.real.new_full((1, 1), mse / delta)
@@ -146,11 +150,11 @@ def _vamp_errors(
     model: ScalarModel, channel: Channel, delta: float, singular_values: Any
 ) -> Iterator[float]:
     if singular_values is None:  # the Marchenko-Pastur law
-        angles = math.pi * (torch.arange(400, dtype=torch.float64) + 0.5) / 400
+        angles = math.pi * (torch.arange(400, dtype=torch.float64, device="cpu") + 0.5) / 400
         gains = (1 + delta + 2 * math.sqrt(delta) * angles.cos()) / delta
         shares = angles.sin().square() / gains
     else:
-        gains = as_tensor(singular_values, "singular_values").double().cpu().square()
+        gains = as_tensor(singular_values, "singular_values").cpu().double().square()
         shares = torch.ones_like(gains)
     shares = shares * min(delta, 1) / shares.sum()
     noise = max(known_values(channel)["noise_var"].mean().item(), _LEAST_NOISE * model.energy)

@@ -12,7 +12,7 @@ from torchgamp.parameters import ByEM, Learned, Params, Part
 from torchgamp.priors import SpikeSlab
 
 _MAX_CLASSES = 100  # entries with different parameters are merged into this many
-_DOUBLE = torch.ones((), dtype=torch.float64)
+_DOUBLE = torch.ones((), dtype=torch.float64, device="cpu")
 
 
 def known_values(part: Part) -> Params:
@@ -63,10 +63,12 @@ class ScalarModel:
         mean, var = self.prior.slab.moments(self.params, self.is_complex)
         reach = mean.abs() + 12 * (var + s).sqrt()
         count = 150 if self.is_complex else 400
-        t = (torch.arange(count, dtype=torch.float64) + 0.5) / count
+        t = (torch.arange(count, dtype=torch.float64, device="cpu") + 0.5) / count
         stretch = torch.asinh(reach / math.sqrt(s))
         radius, step = math.sqrt(s) * torch.sinh(stretch * t), torch.cosh(stretch * t)
         if not self.is_complex:
             return torch.cat([-radius, radius], -1), step.repeat(1, 2)
-        turns = torch.exp(2j * math.pi * (torch.arange(32, dtype=torch.float64) + 0.5) / 32)
+        turns = torch.exp(
+            2j * math.pi * (torch.arange(32, dtype=torch.float64, device="cpu") + 0.5) / 32
+        )
         return (radius[..., None] * turns).flatten(1), (radius * step).repeat_interleave(32, -1)

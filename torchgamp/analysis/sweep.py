@@ -18,6 +18,7 @@ from torchgamp._utils.numerics import sum_abs2
 from torchgamp.analysis.logistic import Transition, fit_transition
 from torchgamp.analysis.solvers import SOLVERS, Solver
 from torchgamp.matrices import family
+from torchgamp.operators.products import multiply
 from torchgamp.solver.result import ConvergenceWarning
 
 FORMAT = 1
@@ -171,7 +172,7 @@ def load_sweep(path: str | os.PathLike[str]) -> Sweep:
 def _column(grid: Grid, solver: Solver, delta: float, device: str | torch.device) -> list[int]:
     A, x, k = (tensor.to(device) for tensor in grid.draw(delta))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        estimate = solver(x.to(A.dtype) @ A.T, A, grid.profile.to(device), k)
+        estimate = solver(multiply(x, A), A, grid.profile.to(device), k)
     solved = sum_abs2(estimate - x) <= 10 ** (grid.success_db / 10) * sum_abs2(x)
     return solved.reshape(-1, grid.trials).sum(1).tolist()
 

@@ -22,7 +22,7 @@ class Likelihood(Channel):
     """
 
     scalable = additive = False
-    supports_complex = False
+    supports_complex, calls_user_code = False, True
 
     def __init__(self, log_prob: Callable[[Tensor, Tensor], Tensor]) -> None:
         super().__init__()

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, floored, log_normal, normal_like
+from torchgamp._utils.numerics import abs2, floored, log_normal
+from torchgamp._utils.random import normal_like
 from torchgamp._utils.tensors import can_inspect
 from torchgamp.channels.awgn import NOISE_VAR
 from torchgamp.channels.base import Channel, noise_step

@@ -13,9 +13,9 @@ from torchgamp._utils.numerics import (
     log_normal,
     log_odds,
     mean_abs2,
-    normal_like,
     row_mean,
 )
+from torchgamp._utils.random import normal_like, uniform_like
 from torchgamp.channels.awgn import NOISE_VAR
 from torchgamp.channels.base import Channel, Ranges
 from torchgamp.parameters import Domain, MStep, Params, Role, slot
@@ -95,7 +95,7 @@ class Outliers(Channel):
         return new
 
     def simulate(self, z: Tensor, params: Params, generator: torch.Generator) -> Tensor:
-        hit = torch.rand(z.shape, generator=generator) < params["outlier_rate"]
+        hit = uniform_like(z, generator) < params["outlier_rate"]
         var = params["noise_var"] + hit * params["outlier_var"]
         return z + var.sqrt() * normal_like(z, generator)
 

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import floored, mean_abs2, normal_like
+from torchgamp._utils.numerics import floored, mean_abs2
+from torchgamp._utils.random import normal_like
 from torchgamp._utils.tensors import Stored, can_inspect, match_precision
 from torchgamp.channels.awgn import NOISE_VAR
 from torchgamp.channels.base import Channel, Ranges, noise_step
@@ -81,7 +82,8 @@ class Quantized(Channel):
         return noise_step(q, u, params, em)
 
     def simulate(self, z: Tensor, params: Params, generator: torch.Generator) -> Tensor:
-        noisy, edges = z + params["noise_var"].sqrt() * normal_like(z, generator), self.thresholds()
+        noisy = z + params["noise_var"].sqrt() * normal_like(z, generator)
+        edges = match_precision(self.thresholds(), z)
         if not z.is_complex():
             return torch.bucketize(noisy, edges).to(z.dtype)
         return torch.view_as_complex(

@@ -41,6 +41,8 @@ def main(argv: list[str]) -> None:
         auto_configure_optimizers=False,
         parser_kwargs={"prog": "torchgamp train", "exit_on_error": False},
         trainer_defaults={
+            # Lightning would also pick Apple's MPS, which lacks float64 and decompositions.
+            "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
             "max_epochs": 6,
             "default_root_dir": "runs",
             "enable_model_summary": False,
@@ -82,5 +84,5 @@ def _symbol_errors(net: Unrolled, points: torch.Tensor, batches: Iterable[Batch]
     wrong = []
     for batch in batches:
         chances = net.probabilities(batch["y"].to(net.device), batch["A"].to(net.device))
-        wrong.append(points[chances.argmax(-1).cpu()] != batch["x"])
+        wrong.append(points[chances.argmax(-1).to(points.device)] != batch["x"])
     return torch.cat(wrong).float().mean().item()

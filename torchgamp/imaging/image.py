@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import floored, normal_like
+from torchgamp._utils.numerics import floored
 from torchgamp._utils.progress import Tick, progress_bar
-from torchgamp._utils.tensors import as_tensor, require_finite, working_dtype
+from torchgamp._utils.random import normal_like
+from torchgamp._utils.tensors import as_tensor, at_once, require_finite, working_dtype
 from torchgamp.imaging.kriging import krige, power_law
 from torchgamp.imaging.scattered import fill_scattered, is_scattered
 from torchgamp.operators import DCT
@@ -113,5 +114,5 @@ def _simulated_errors(power: Tensor, assumed: Tensor, measured: Tensor, tick: Ti
         power.expand(_UNCERTAINTY_DRAWS, -1, -1, -1), torch.Generator().manual_seed(0)
     )
     images = DCT(measured.shape).adjoint(power.sqrt() * noise)
-    parts = images.split(max(1, 2**19 // power.numel()))
+    parts = images.split(max(1, at_once(2**19, power) // power.numel()))
     return torch.cat([krige(part * measured, measured, assumed, tick) - part for part in parts])

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, halves, l1_minimax, least_noise, row_mean
-from torchgamp._utils.tensors import can_inspect, without_autocast
+from torchgamp._utils.precision import without_autocast
+from torchgamp._utils.tensors import can_inspect
 from torchgamp.channels import AWGN, Channel
 from torchgamp.layers.evidence import prior_share
 from torchgamp.layers.state import Guess, Key, Parameters, Problem, State
@@ -97,6 +98,10 @@ class Layer(Part):
         """Whether the last of the error goes in steps that are far smaller than the error."""
         return False
 
+    def is_recordable(self, problem: Problem) -> bool:
+        """Whether a CUDA graph can hold an iteration on this prepared problem."""
+        return True
+
     def start(self, problem: Problem, params: Parameters, guess: Guess | None = None) -> State:
         """The state before the first iteration: the prior's moments, or `guess`.
 
@@ -164,7 +169,7 @@ class Layer(Part):
         """The prior's posterior, and the parameters after its EM step."""
         posterior = self.prior(r, r_var, params.prior, problem.shape)
         if posterior.var.shape != r.shape:  # a linear denoiser has one variance for all entries
-            posterior = posterior._replace(var=posterior.var.expand(r.shape))
+            posterior = Posterior(posterior.mean, posterior.var.expand(r.shape), *posterior[2:])
         return posterior, params.updated(
             self.prior.update(posterior, params.prior, problem.em.prior)
         )

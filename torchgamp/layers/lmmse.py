@@ -17,7 +17,7 @@ from torchgamp._utils.numerics import (
     row_mean,
 )
 from torchgamp.layers.base import Layer, corrected, damping_of_measurements
-from torchgamp.layers.linear import Belief, LinearStep, Rotated, rotate, uniform_step
+from torchgamp.layers.linear import Belief, Cholesky, LinearStep, Rotated, rotate, uniform_step
 from torchgamp.layers.measurements import Direct, Equivalent
 from torchgamp.layers.state import Guess, Parameters, Problem, State
 from torchgamp.operators.spectrum import seen_columns
@@ -90,6 +90,9 @@ class LMMSELayer(Layer):
 
     def has_slow_modes(self, problem: Problem) -> bool:
         return problem.operator.row_gains(problem.energy) is None
+
+    def is_recordable(self, problem: Problem) -> bool:
+        return not isinstance(problem.prepared.linear, Cholesky)  # MAGMA may wait for the host
 
     def inverse(self, problem: Problem) -> Callable[[Tensor], Tensor]:
         found = problem.prepared.linear.spectrum

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchgamp._utils.tensors import as_tensor
+from torchgamp._utils.tensors import as_tensor, in_double
 
 
 def linear_estimate(y: Tensor, A: Tensor, var: Tensor, noise_var: Tensor | float) -> Tensor:
     """The linear MMSE estimate (..., n) of a real x with zero mean and variances `var` (n,)."""
-    A, var = A.double(), var.double()
+    A, var = in_double(A), in_double(var)
     covariance = (A * var) @ A.T + noise_var * torch.eye(len(A), device=A.device)
-    return y @ torch.linalg.solve(covariance, A * var).to(y.dtype)
+    return y @ torch.linalg.solve(covariance, A * var).to(y)
 
 
 class PriorEncoder(nn.Module):

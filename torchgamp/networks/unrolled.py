@@ -9,7 +9,8 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
 
-from torchgamp._utils.tensors import as_tensor, real_dtype, without_autocast
+from torchgamp._utils.precision import without_autocast
+from torchgamp._utils.tensors import as_tensor, real_dtype
 from torchgamp.channels import Channel
 from torchgamp.framing import Estimate, Frame, named_slots, pose
 from torchgamp.layers import LAYERS, Layer, Parameters, State, Variance, make_layer

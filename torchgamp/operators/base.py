@@ -34,6 +34,7 @@ class Operator(nn.Module):
     orthonormal_rows = False  # AAᴴ = I
     explicit = False  # it stores its entries, so `column_gains` and `squared` are cheap
     dense = False  # it stores all of them, so `to_matrix` is free
+    calls_user_code = False
     batch_shape: tuple[int, ...] = ()
     vectors = 1  # that form one signal, each with a map of its own or the same
     maps = 1  # that differ among those

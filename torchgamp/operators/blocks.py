@@ -10,6 +10,7 @@ from torchgamp._utils.grids import pixel_axes
 from torchgamp._utils.numerics import abs2, floored
 from torchgamp.operators.base import Operator, Shape, as_shape
 from torchgamp.operators.dense import Dense
+from torchgamp.operators.products import multiply
 
 WIDEST_GAIN = 4.0  # over the mean, which a square matrix of independent entries reaches
 
@@ -57,7 +58,7 @@ class Blocks(Operator):
         """Patterns of zeros and ones measure each block's mean hundreds of times over."""
         matrix = self.each.to_matrix(y)
         sums = torch.nn.functional.normalize(matrix.sum(1), dim=0)
-        row = sums.conj() @ matrix
+        row = multiply(sums.conj(), matrix.mT)
         gain = floored(abs2(row).sum())
         others = (abs2(matrix).sum() - gain) / max(self.each.m - 1, 1)
         excess = 1 - (WIDEST_GAIN * others / gain).clamp(1e-6, 1).sqrt()

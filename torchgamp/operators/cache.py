@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import probes
+from torchgamp._utils.numerics import probes, row_mean
 from torchgamp._utils.tensors import can_inspect
 from torchgamp.operators.base import Operator
 
 Compute = Callable[[Operator, Tensor], tuple[Tensor, ...]]
+
+_ROUNDING = 16  # times eps, by which a product may differ from itself: cuSPARSE sums in any order
 
 _kept: dict[int, dict] = {}  # by the identity of what the user passed as A
 
@@ -31,7 +33,7 @@ class Cache:
         with torch.inference_mode(False), torch.no_grad():
             answer, entries = response(operator, like), self._entries()
             key = (compute, answer.shape, answer.dtype, answer.device)
-            if key not in entries or not torch.equal(entries[key][0], answer):
+            if key not in entries or not _agree(entries[key][0], answer):
                 entries[key] = answer, compute(operator, like)
             return entries[key][1]
 
@@ -42,6 +44,12 @@ class Cache:
             _kept[id(self.source)] = {}
             weakref.finalize(self.source, _kept.pop, id(self.source))
         return _kept[id(self.source)]
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    sizes = first.abs()
+    slack = _ROUNDING * torch.finfo(first.dtype).eps * (sizes + row_mean(sizes))
+    return bool(((first - second).abs() <= slack).all())
 
 
 def response(operator: Operator, like: Tensor, growth: int = 1) -> Tensor:

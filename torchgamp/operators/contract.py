@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2
+from torchgamp._utils.random import drawn
 from torchgamp._utils.tensors import as_tensor, real_dtype
 from torchgamp.operators.base import Operator, stack_parts
 from torchgamp.operators.convert import as_operator
@@ -33,7 +34,7 @@ def check_operator(A: Any, matrix: Any = None, dtype: torch.dtype = torch.float6
     generator = torch.Generator().manual_seed(0)
 
     def draw(size: int, is_complex: bool) -> Tensor:
-        parts = torch.randn(2, 3, maps, size, generator=generator).to(like)
+        parts = drawn(torch.randn, 2, 3, maps, size, generator=generator).to(like)
         return torch.complex(*parts) if is_complex else parts[0]
 
     def times(matrices: Tensor, vectors: Tensor) -> Tensor:

@@ -31,7 +31,8 @@ def as_operator(A: Any, y: Any = None) -> Operator:
                 "A is a deepinv operator, which does not know the shape of x; "
                 "pass torchgamp.operators.Physics(A, shape)"
             )
-        return Physics(A, A.A_adjoint(as_tensor(y, "y")[:1]).shape[1:])
+        example = A.A_adjoint(as_tensor(y, "y")[:1])
+        return Physics(A, example.shape[1:], example)
     return Dense(A)
 
 

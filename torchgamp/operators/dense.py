@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from torchgamp._utils.numerics import abs2, probes
-from torchgamp._utils.tensors import Stored, as_tensor, is_transformed, match_precision
+from torchgamp._utils.tensors import Stored, as_tensor, at_once, is_transformed, match_precision
 from torchgamp.operators.base import Operator, from_matrix, stack_parts
 from torchgamp.operators.products import multiply
 from torchgamp.parameters import Learn
@@ -51,7 +51,7 @@ class Dense(Operator):
 
     def column_gains(self, like: Tensor) -> Tensor:
         matrix = self.to_matrix(like)
-        first, *rest = matrix.split(max(1, _BLOCK_ENTRIES // self.n), -2)
+        first, *rest = matrix.split(max(1, at_once(_BLOCK_ENTRIES, matrix) // self.n), -2)
         total = first * first.conj()
         for block in rest:
             total[..., : block.shape[-2], :].addcmul_(block, block.conj())

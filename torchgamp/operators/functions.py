@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, probes
-from torchgamp._utils.tensors import can_inspect, match_precision, on_each_part
+from torchgamp._utils.tensors import can_inspect, in_double, match_precision, on_each_part
 from torchgamp.operators.base import Operator, Shape
 
 Map = Callable[[Tensor], Tensor]
@@ -20,6 +20,8 @@ class Functions(Operator):
     `forward` maps (batch, *in_shape) to (batch, *out_shape), and `adjoint` maps back. With
     `is_complex`, `forward` gets a real x as it is if `adjoint` returns real values.
     """
+
+    calls_user_code = True
 
     def __init__(
         self,
@@ -56,9 +58,7 @@ class Functions(Operator):
         """Raise unless ⟨x, AᴴAx⟩ is close to ‖Ax‖²; an inverse is often given by mistake."""
         x = probes(1, self.n, like)
         y = self.matvec(x)
-        ratio = (
-            (x * self.rmatvec(y).real).sum().double() / abs2(y.to(torch.complex128)).sum()
-        ).item()
+        ratio = (in_double((x * self.rmatvec(y).real).sum()) / abs2(in_double(y)).sum()).item()
         if abs(ratio - 1) > 0.1:
             raise ValueError(
                 f"the adjoint of A is off by a factor of {ratio:.3g}; it must be the conjugate "
@@ -107,12 +107,16 @@ class NumPyOperator(Functions):
 
 
 class Physics(Functions):
-    """A deepinv `LinearPhysics`, for signals of `shape` such as (channels, height, width)."""
+    """A deepinv `LinearPhysics`, for signals of `shape` such as (channels, height, width).
 
-    def __init__(self, physics: Any, shape: Shape) -> None:
+    If it has no buffers, `like` is an example of the signals, for their device and dtype.
+    """
+
+    def __init__(self, physics: Any, shape: Shape, like: Tensor | None = None) -> None:
         # Physics with a real buffer takes real signals, whatever complex ones it also has.
         buffers = [t for t in physics.buffers() if t.is_floating_point() or t.is_complex()]
-        like = min(buffers, key=Tensor.is_complex, default=torch.zeros(()))
+        default = torch.zeros(()) if like is None else like.new_zeros(())
+        like = min(buffers, key=Tensor.is_complex, default=default)
         example = physics.A(like.new_zeros(1, *([shape] if isinstance(shape, int) else shape)))
         super().__init__(
             physics.A, physics.A_adjoint, shape, example.shape[1:], is_complex=example.is_complex()

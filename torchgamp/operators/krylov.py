@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchgamp._utils.numerics import floored, probes, sum_abs2
 from torchgamp._utils.progress import Tick
-from torchgamp._utils.tensors import can_inspect
+from torchgamp._utils.tensors import can_inspect, in_double
 from torchgamp.operators.base import Operator
 
 
@@ -35,9 +35,8 @@ def gram_quadrature(operator: Operator, measured: Tensor, steps: int) -> tuple[T
         previous, vector = vector, following / floored(length)
     tridiagonal = torch.cat(diagonal, -1).diag_embed()
     tridiagonal = tridiagonal + torch.cat(lengths, -1)[:, :-1].diag_embed(-1)
-    nodes, vectors = torch.linalg.eigh(tridiagonal.double())
-    counts = count * vectors[:, 0].square()
-    return nodes.clamp(min=0).to(measured.dtype), counts.to(measured.dtype)
+    nodes, vectors = torch.linalg.eigh(in_double(tridiagonal))
+    return nodes.clamp(min=0).to(measured), count * vectors[:, 0].square().to(measured)
 
 
 def solve_gram(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2
+from torchgamp._utils.random import drawn
 from torchgamp._utils.tensors import Stored, as_tensor, match_precision
 from torchgamp.operators.base import Operator, Shape, as_shape
 
@@ -48,7 +49,9 @@ class Signs(Mask):
 
     @classmethod
     def random(cls, shape: Shape, generator: torch.Generator | None = None) -> "Signs":
-        return cls(2 * torch.randint(2, as_shape(shape), generator=generator, dtype=torch.int8) - 1)
+        return cls(
+            2 * drawn(torch.randint, 2, as_shape(shape), generator=generator, dtype=torch.int8) - 1
+        )
 
 
 class Subsample(Operator):

@@ -8,7 +8,14 @@ from torch import Tensor
 
 from torchgamp._utils.grids import filtered
 from torchgamp._utils.numerics import abs2
-from torchgamp._utils.tensors import Stored, as_tensor, can_inspect, constant, match_precision
+from torchgamp._utils.tensors import (
+    Stored,
+    as_tensor,
+    at_once,
+    can_inspect,
+    constant,
+    match_precision,
+)
 from torchgamp.operators.base import Operator
 
 _ENTRIES_AT_ONCE = 2**20  # of the coils' images, which then stay in cache
@@ -63,7 +70,9 @@ class MRI(Operator):
             total = filtered(x, weights, self.sampled_axes)
         else:
             x, total = x.unsqueeze(self.coil_axis), torch.zeros_like(x)
-            for some in maps.split(max(1, _ENTRIES_AT_ONCE // x.numel()), self.coil_axis):
+            for some in maps.split(
+                max(1, at_once(_ENTRIES_AT_ONCE, x) // x.numel()), self.coil_axis
+            ):
                 images = filtered(x * some, weights, self.sampled_axes)
                 total = total + images.mul_(some.conj()).sum(self.coil_axis)
         return (total * before.conj()).flatten(self.axes[0])

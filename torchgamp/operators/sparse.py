@@ -95,7 +95,12 @@ class _Compressed(torch.nn.Module):
             shape = (len(self.starts) - 1, len(table))
             with warnings.catch_warnings(action="ignore"):  # that CSR support is in beta
                 matrix = torch.sparse_csr_tensor(
-                    self.starts, self.sources, weights, shape, check_invariants=False
+                    self.starts,
+                    self.sources,
+                    weights,
+                    shape,
+                    device=x.device,
+                    check_invariants=False,
                 )
             sums = (matrix @ table[:, 0])[:, None]
         else:  # faster for batches, and its gradients stay sparse

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchgamp._utils.derivatives import first_order
 from torchgamp._utils.numerics import abs2, floored, probes, sum_abs2
-from torchgamp._utils.tensors import can_inspect, working_dtype
+from torchgamp._utils.tensors import can_inspect, in_double
 from torchgamp.operators.base import Operator
 from torchgamp.operators.cache import Cache, response
 from torchgamp.operators.dense import Dense
@@ -115,7 +115,7 @@ def _factorise(operator: Operator, like: Tensor, tracked: bool = False) -> tuple
     given = operator.to_matrix(like)
     if tracked:
         given = first_order(given, _NO_SECOND_DERIVATIVE)
-    matrix = given.to(working_dtype(given.dtype, torch.float64))
+    matrix = in_double(given)
     squares = abs2(matrix)
     scale = _column_scale(squares.sum(-2, keepdim=True))
     matrix = matrix / scale
@@ -133,9 +133,9 @@ def _factorise(operator: Operator, like: Tensor, tracked: bool = False) -> tuple
         rows = rows * live[..., None]
     vectors = (gains, squares.sum(-1) > 0, scale.squeeze(-2))
     return (
-        rows.to(given.dtype).contiguous(),
-        basis.to(given.dtype).contiguous(),
-        *[vector.reshape(-1, vector.shape[-1]).to(like.dtype) for vector in vectors],
+        rows.to(given).contiguous(),
+        basis.to(given).contiguous(),
+        *[vector.reshape(-1, vector.shape[-1]).to(like) for vector in vectors],
     )
 
 

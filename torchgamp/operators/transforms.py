@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgamp._utils.random import drawn
 from torchgamp._utils.tensors import constant, on_each_part
 from torchgamp.operators.base import Operator, Shape
 from torchgamp.operators.masks import Signs, Subsample
@@ -72,9 +73,11 @@ def _subsampled(transform: Unitary, keep: Any, signs: bool, seed: int) -> Operat
     if isinstance(keep, Integral):
         if not 0 < int(keep) <= transform.n:
             raise ValueError(f"keep must be from 1 to {transform.n}, not {keep}")
-        keep = torch.randperm(transform.n, generator=generator)[: int(keep)].sort().values
-    operator = Subsample(keep, transform.shape) @ transform
-    return operator @ Signs.random(transform.shape, generator) if signs else operator
+        keep = drawn(torch.randperm, transform.n, generator=generator)[: int(keep)].sort().values
+    picks = Subsample(keep, transform.shape)
+    if not signs:
+        return picks @ transform
+    return picks @ transform @ Signs.random(transform.shape, generator).to(picks.keep.device)
 
 
 def _dct(x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchgamp._utils.grids import pixel_axes
 from torchgamp._utils.tensors import constant
 from torchgamp.operators.base import Shape
+from torchgamp.operators.products import multiply
 from torchgamp.operators.transforms import Unitary
 
 
@@ -95,4 +96,4 @@ def _merge(taps: Tensor, y: Tensor) -> Tensor:
 def _filtered(x: Tensor, picks: Tensor, taps: Tensor) -> Tensor:
     """Every second window of x[..., picks], times both columns of `taps`."""
     padded = x.gather(-1, picks.expand(*x.shape[:-1], -1))
-    return padded.unfold(-1, len(taps), 2).contiguous() @ taps  # one product, not one per row
+    return multiply(padded.unfold(-1, len(taps), 2).contiguous(), taps.mT)  # in one product

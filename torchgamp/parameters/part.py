@@ -14,6 +14,7 @@ class Part(nn.Module):
 
     # Whether scaling the data and each slot by its `Role.power` just scales the answer.
     scalable = True
+    calls_user_code = False
 
     # Attributes that stand in for `forward`. A subclass with a `forward` of its own gets the
     # general ones back, from the class that lists them.

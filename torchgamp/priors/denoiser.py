@@ -19,7 +19,7 @@ class Denoiser(Prior):
     which also works where autograd is off.
     """
 
-    scalable = False
+    scalable, calls_user_code = False, True
 
     def __init__(self, module: Callable[..., Tensor]) -> None:
         super().__init__()
@@ -38,7 +38,8 @@ class Denoiser(Prior):
         self, r: Tensor, r_var: Tensor, params: Params, shape: tuple[int, ...] | None = None
     ) -> Posterior:
         shape = shape or r.shape[1:]
-        sigma = r_var.median(-1, keepdim=True).values.sqrt().expand(r.shape[0], 1)
+        # `median` raises in CUDA's deterministic mode.
+        sigma = r_var.sort().values[:, (r_var.shape[-1] - 1) // 2, None].sqrt().expand(len(r), 1)
         probe = white_probes(1, r.shape[-1], r)
         # Small beside the noise, yet large beside rounding.
         nudge = 0.05 * sigma + 30 * torch.finfo(r.dtype).eps * r.abs().mean(-1, keepdim=True)

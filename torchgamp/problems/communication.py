@@ -5,8 +5,10 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from torchgamp._utils.numerics import mean_abs2, normal_like
+from torchgamp._utils.numerics import mean_abs2
+from torchgamp._utils.random import drawn, normal_like
 from torchgamp.matrices import ar1_factor
+from torchgamp.operators.products import multiply
 from torchgamp.problems.signals import Synthetic
 
 
@@ -38,10 +40,11 @@ def mimo(
             f"m and n must be at least 1, and correlation in [0, 1), not {m}, {n} and {correlation}"
         )
     generator = generator or torch.default_generator
-    A = torch.randn(batch, m, n, generator=generator, dtype=torch.complex64) / math.sqrt(m)
+    A = drawn(torch.randn, batch, m, n, generator=generator, dtype=torch.complex64) / math.sqrt(m)
+    A = A.to(points.device)
     A = ar1_factor(m, correlation).to(A) @ A @ ar1_factor(n, correlation).to(A).T
-    x = points[torch.randint(len(points), (batch, n), generator=generator)]
-    z = (A @ x.to(A.dtype)[..., None])[..., 0]
+    x = points[drawn(torch.randint, len(points), (batch, n), generator=generator).to(points.device)]
+    z = multiply(x, A)
     noise_var = mean_abs2(points) * n / m * 10 ** (-snr_db / 10)
     y = z + noise_var.sqrt() * normal_like(z, generator)
     return Synthetic(y, A, x, noise_var.expand(batch))

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import mean_abs2, normal_like
+from torchgamp._utils.numerics import mean_abs2
+from torchgamp._utils.random import normal_like, uniform_like
 from torchgamp.matrices import gaussian
+from torchgamp.operators.products import multiply
 
 Profile = Literal["paper", "flat", "two_bumps", "decay", "block"]
 Supports = Literal["exact", "bernoulli"]
@@ -51,7 +53,7 @@ def inclusion_probabilities(weights: Tensor, density: float, supports: Supports)
 
     That is min(1, c·w) for "bernoulli" supports, and close to 1 − exp(−c·w) for "exact" ones.
     """
-    w = weights.double().numpy(force=True)
+    w = weights.numpy(force=True).astype(np.float64)
     if density > (w > 0).mean():
         raise ValueError(
             f"density {density:g} needs more entries than have a non-zero weight; lower it"
@@ -69,14 +71,15 @@ def sparse_signals(
     p: Tensor, batch: int, generator: torch.Generator, dtype: torch.dtype = torch.float32
 ) -> Tensor:
     """(batch, n) signals whose entry j is N(0, 1) with probability p[j], and else zero."""
-    active = torch.rand(batch, len(p), generator=generator) < p
-    return active * torch.randn(batch, len(p), generator=generator, dtype=dtype)
+    like = p.new_empty(batch, len(p), dtype=dtype)
+    return (uniform_like(like, generator) < p) * normal_like(like, generator)
 
 
 def exactly_sparse_signal(weights: Tensor, k: int, generator: torch.Generator) -> Tensor:
     """(n,) with k N(0, 1) entries, drawn without replacement in proportion to `weights`."""
-    x = torch.zeros(len(weights))
-    x[torch.multinomial(weights, k, generator=generator)] = torch.randn(k, generator=generator)
+    x = torch.zeros(len(weights), device=weights.device)
+    entries = torch.multinomial(weights.cpu(), k, generator=generator)
+    x[entries] = normal_like(x[:k], generator)
     return x
 
 
@@ -96,20 +99,22 @@ def synthetic(
 ) -> Synthetic:
     """Bernoulli-Gauss signals with probabilities p (n,), seen through one Gaussian matrix."""
     generator = generator_for(seed)
-    A = gaussian(m, len(p), generator, dtype)
+    A = gaussian(m, len(p), generator, dtype).to(p.device)
     x = sparse_signals(p, batch, generator, dtype)
-    y, noise_var = add_noise(x @ A.T, snr_db, generator)
+    y, noise_var = add_noise(multiply(x, A), snr_db, generator)
     return Synthetic(y, A, x, noise_var)
 
 
 def support_oracle(y: Tensor, A: Tensor, x: Tensor, noise_var: Tensor | float) -> Tensor:
     """The linear MMSE estimate of one signal x (n,), given its support and mean energy."""
     dtype = torch.promote_types(A.dtype, torch.float64)
+    x, y, noise_var = (torch.as_tensor(value).to(A.device) for value in (x, y, noise_var))
     active = x != 0
     columns, target = A[:, active].to(dtype), y.to(dtype)
     gram, back, ridge = columns.mH @ columns, columns.mH @ target, noise_var / mean_abs2(x[active])
     if A.is_complex() and not x.is_complex():
         gram, back, ridge = gram.real, back.real, ridge / 2
     estimate = torch.zeros_like(x)
-    estimate[active] = torch.linalg.solve(gram + ridge * torch.eye(len(gram)), back).to(x.dtype)
+    identity = torch.eye(len(gram), device=A.device)
+    estimate[active] = torch.linalg.solve(gram + ridge * identity, back).to(x.dtype)
     return estimate

@@ -1,29 +1,30 @@
-"""The opt-in compiled path: the same layer, fused by `torch.compile`."""
+"""The opt-in compiled path: the same layer, with its entrywise work fused by `torch.compile`."""
 
 import functools
+import types
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
 
-from torchgamp._utils.tensors import map_tensors
+from torchgamp._utils.tensors import leaves
 from torchgamp.layers import Layer, Problem, State
+from torchgamp.solver.steps import Step
 
-_LAUNCH_BOUND = 2**16  # entries of x below which a GPU mostly waits for kernel launches
 
-
-def compiled_step(layer: Layer, state: State, problem: Problem) -> State:
-    """`layer(state, problem)`. The batch size is symbolic once it has changed."""
-    if not (state.x.is_cuda and state.x.numel() <= _LAUNCH_BOUND):
-        return _compiled("default")(layer, state, problem)
-    # A CUDA graph writes each replay over the last one's output, which the driver still needs.
-    torch.compiler.cudagraph_mark_step_begin()
-    return map_tensors(Tensor.clone, _compiled("reduce-overhead")(layer, state, problem))
+def compiled_step(layer: Layer, state: State, problem: Problem) -> Step:
+    """`layer`, for states and problems of this kind. A size is symbolic once it has changed."""
+    parts = tuple(type(part) for part in (*layer.modules(), *problem.operator.modules()))
+    tensors = [t for t in leaves((state, problem)) if isinstance(t, torch.Tensor)]
+    layout = tuple((t.dtype, t.requires_grad, *[size == 1 for size in t.shape]) for t in tensors)
+    names = tuple((key, problem.em.updates(key)) for key, _ in state.params.items())
+    return functools.partial(_compiled((parts, layout, names, state.x.device)), layer)
 
 
 @functools.cache
-def _compiled(mode: str) -> Callable[[Layer, State, Problem], State]:
-    return torch.compile(_step, mode=mode)
+def _compiled(kind: tuple) -> Callable[[Layer, State, Problem], State]:
+    """Dynamo keeps eight graphs for a function and then gives up, so each `kind` gets a copy."""
+    name = f"_step_{_compiled.cache_info().currsize}"
+    return torch.compile(types.FunctionType(_step.__code__.replace(co_name=name), globals()))
 
 
 def _step(layer: Layer, state: State, problem: Problem) -> State:

@@ -11,8 +11,9 @@ import torch
 from torchgamp._utils.tensors import leaves
 from torchgamp.layers import Guess, Layer, Parameters, Problem, State
 from torchgamp.solver.compiled import compiled_step
-from torchgamp.solver.outcome import Outcome, chosen_rows, gathered
+from torchgamp.solver.outcome import BestStates, Outcome, chosen_rows
 from torchgamp.solver.result import Status
+from torchgamp.solver.steps import ReplayedSteps, Steps, can_replay
 from torchgamp.solver.stopping import Descent, Stopping
 
 # Called after each iteration with the positions of the running signals and their state.
@@ -25,6 +26,7 @@ class Limits(NamedTuple):
     max_iter: int
     tol: float
     compile: bool
+    history: bool = False  # the observer keeps each state
     patience: float = np.inf  # iterations without progress, after which a signal has diverged
 
 
@@ -43,56 +45,52 @@ def run(
     names = np.full(batch, layer.name, dtype=object)
     if not batch:
         return Outcome(layer.finished(state), problem.energy, status, iterations, names)
-    step = functools.partial(compiled_step, layer) if limits.compile else layer
-    stopping = _stopping(layer, problem, state, limits)
-
+    stopping, best = _stopping(layer, problem, state, limits), BestStates(state)
     if state.x.is_cpu:
         _keep_freed_memory()
-    running, current = np.arange(batch), problem
-    # Copying every improvement would cost as much as the iteration, so the best state is left
-    # in `checked`, marked `unsaved`, and copied only if the next one is worse.
-    checked, unsaved = state, np.ones(batch, dtype=bool)
-    saved: list[tuple[np.ndarray, State]] = []
 
-    def save(source: State, chosen: np.ndarray) -> None:
-        if chosen.any():
-            saved.append((running[chosen], chosen_rows(source, chosen)))
-        if sum(len(rows) for rows, _ in saved) > 3 * batch:
-            rows = np.unique(np.concatenate([rows for rows, _ in saved]))
-            saved[:] = [(rows, gathered([(rows.searchsorted(r), piece) for r, piece in saved]))]
+    def steps_from(state: State, problem: Problem) -> Steps:
+        step = compiled_step(layer, state, problem) if limits.compile else layer
+        return Steps(step, state, problem)
 
+    # `live` marks the signals of the running batch that have not finished.
+    steps, running, live = steps_from(state, problem), np.arange(batch), np.ones(batch, dtype=bool)
     with ExitStack() as modes:
         modes.enter_context(np.errstate(all="ignore"))  # a diverging signal's sums overflow
         for iteration in range(1, limits.max_iter + 1):
-            previous_x, state = state.x, step(state, current)
-            observe(running, state)
-            if iteration == 1 and not (
-                limits.compile or any(t.requires_grad for t in leaves(state))
-            ):
-                modes.enter_context(torch.inference_mode())  # which is faster
+            steps.advance()
+            observe(running, steps.state)
+            if iteration == 1:
+                tracked = any(t.requires_grad for t in leaves(steps.state))
+                if not (tracked or limits.compile):
+                    modes.enter_context(torch.inference_mode())  # which is faster
             if iteration < min(stopping.next_check, limits.max_iter):
                 continue
 
-            better, converged, diverged = stopping.judge(iteration, state, previous_x)
-            save(checked, unsaved & ~better)
-            checked, unsaved = state, better
-            done = converged | diverged | (iteration == limits.max_iter)
-            if not done.any():
-                continue
-            save(state, done & unsaved)
-            status[running[converged]], status[running[diverged]] = (
-                Status.CONVERGED,
-                Status.DIVERGED,
-            )
-            iterations[running[done]] = iteration
-            if done.all():
+            state = steps.lasting_state()
+            decision = stopping.judge(iteration, state, steps.previous_x)
+            better, converged, diverged = (mask & live for mask in decision)
+            done = converged | diverged | live & (iteration == limits.max_iter)
+            best.update(running, state, better, done)
+            status[running[converged]] = Status.CONVERGED
+            status[running[diverged]] = Status.DIVERGED
+            iterations[running[done]], live = iteration, live & ~done
+            if not live.any():
                 break
-            state, current = chosen_rows((state, current), ~done)
-            checked, running, unsaved = state, running[~done], unsaved[~done]
-            stopping.drop(done)
-        best = gathered(saved)
-        log_evidence = layer.log_evidence(best, problem).nan_to_num(-np.inf, -np.inf, -np.inf)
-    return Outcome(layer.finished(best), log_evidence, status, iterations, names)
+            if steps.resizable and done.any():
+                steps = steps_from(*chosen_rows((state, steps.problem), live))
+                stopping.drop(done)
+                best.drop(done, steps.state)
+                running, live = running[live], live[live]
+            elif (
+                steps.resizable
+                and not (tracked or limits.history)
+                and can_replay(layer, state, steps.problem)
+            ):
+                steps = ReplayedSteps(steps.step, state, steps.problem)
+        state = best.gathered()
+        log_evidence = layer.log_evidence(state, problem).nan_to_num(-np.inf, -np.inf, -np.inf)
+    return Outcome(layer.finished(state), log_evidence, status, iterations, names)
 
 
 def _stopping(layer: Layer, problem: Problem, state: State, limits: Limits) -> Stopping | Descent:

@@ -53,6 +53,42 @@ class Outcome(NamedTuple):
         return type(self)(*tensors, *arrays)
 
 
+class BestStates:
+    """Each signal's best state in a run. Masks have one entry for each running signal.
+
+    Copying every improvement would cost as much as the iteration, so the best state is left in
+    `checked`, marked `unsaved`, and copied only if the next one is worse.
+    """
+
+    def __init__(self, start: State) -> None:
+        self.batch = len(start.x)
+        self.checked, self.unsaved = start, np.ones(self.batch, dtype=bool)
+        self.saved: list[tuple[np.ndarray, State]] = []
+
+    def update(
+        self, running: np.ndarray, state: State, better: np.ndarray, done: np.ndarray
+    ) -> None:
+        """Take in the `state` of the signals at the positions `running`."""
+        self._save(running, self.checked, self.unsaved & ~better)
+        self._save(running, state, better & done)
+        self.checked, self.unsaved = state, better & ~done
+
+    def drop(self, done: np.ndarray, rest: State) -> None:
+        self.checked, self.unsaved = rest, self.unsaved[~done]
+
+    def gathered(self) -> State:
+        return gathered(self.saved)
+
+    def _save(self, running: np.ndarray, state: State, chosen: np.ndarray) -> None:
+        if not chosen.any():
+            return
+        self.saved.append((running[chosen], chosen_rows(state, chosen)))
+        if sum(len(rows) for rows, _ in self.saved) > 3 * self.batch:
+            rows = np.unique(np.concatenate([rows for rows, _ in self.saved]))
+            pieces = [(rows.searchsorted(own), piece) for own, piece in self.saved]
+            self.saved = [(rows, gathered(pieces))]
+
+
 def chosen_rows(tree: T, chosen: np.ndarray) -> T:
     """The signals of `tree` that the booleans `chosen` mark."""
     if tree is None or chosen.all():

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgamp._utils.tensors import in_double
 from torchgamp.framing import Estimate
 
 
@@ -56,6 +57,6 @@ class Result:
 
 def expected_nmse_db(x: Tensor, x_var: Tensor, batch_ndim: int) -> Tensor:
     """Σ x_var / ‖x‖² of each signal, in dB."""
-    error = x_var.flatten(batch_ndim).double().sum(-1)
-    energy = x.flatten(batch_ndim).abs().double().square().sum(-1)
-    return (10 * torch.log10(error / energy.where(error > 0, 1))).to(x_var.dtype)
+    error = in_double(x_var.flatten(batch_ndim)).sum(-1)
+    energy = in_double(x.flatten(batch_ndim).abs()).square().sum(-1)
+    return (10 * torch.log10(error / energy.where(error > 0, 1))).to(x_var)

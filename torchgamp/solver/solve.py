@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchgamp._utils.precision import without_autocast
 from torchgamp._utils.progress import progress_bar
-from torchgamp._utils.tensors import map_tensors, without_autocast
+from torchgamp._utils.tensors import map_tensors
 from torchgamp.channels import AWGN, Channel
 from torchgamp.framing import Posed, pose
 from torchgamp.layers import Layer, State, Variance, make_layer
@@ -58,7 +59,7 @@ def solve(
         compile: fuse the layer with `torch.compile`, which takes seconds on the first calls.
     """
     _check_limits(max_iter, tol)
-    automatic, limits = algorithm == "auto", Limits(max_iter, tol, compile)
+    automatic, limits = algorithm == "auto", Limits(max_iter, tol, compile, history)
     if isinstance(algorithm, str):
         prior = _default(BernoulliGauss) if prior is None else prior
         channel = _default(AWGN) if channel is None else channel

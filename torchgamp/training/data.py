@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 
 from torchgamp import problems
 from torchgamp._utils.arrays import pick, read_arrays
+from torchgamp._utils.random import drawn
 from torchgamp._utils.tensors import as_tensor, require_finite, working_dtype
 from torchgamp.matrices import family
 from torchgamp.operators import as_operator
@@ -98,7 +99,10 @@ class SeededData(LightningDataModule):
 
     def measured(self, x: Tensor, generator: Generator) -> Batch:
         """x (batch, *shape) with its measurements. The noise level is the batch's average."""
-        z = as_operator(self.A)(x)
+        operator = as_operator(self.A)
+        # A network may share the operator, and have moved it.
+        x = x if (anchor := operator.anchor()) is None else x.to(anchor.device)
+        z = operator(x)
         return {"y": problems.add_noise(z.flatten(), self.snr_db, generator)[0].view_as(z), "x": x}
 
 
@@ -200,7 +204,7 @@ class SignalData(SeededData):
             raise ValueError("A is needed; with signals alone, m for a random matrix also does")
 
     def draw(self, generator: Generator) -> Batch:
-        rows = torch.randint(self.training_rows, (self.batch_size,), generator=generator)
+        rows = drawn(torch.randint, self.training_rows, (self.batch_size,), generator=generator)
         return self._batch(rows, generator)
 
     def held_out(self, split: int) -> list[Batch]:
@@ -235,7 +239,7 @@ def _opened(source: Any, name: str) -> Any:
 
 def _rows(source: Any, rows: Tensor) -> Tensor:
     if isinstance(source, Tensor):
-        values = source[rows]
+        values = source[rows.to(source.device)]
     else:  # of a Dataset's (signal, label, ...) items, only the signal is wanted
         items = [source[row] for row in rows.tolist()]
         values = torch.stack([torch.as_tensor(i[0] if isinstance(i, tuple) else i) for i in items])

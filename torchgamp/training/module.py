@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2
+from torchgamp._utils.random import drawn
 from torchgamp.networks.checkpoint import LIGHTNING_KEY, record
 from torchgamp.networks.unrolled import Unrolled
 from torchgamp.operators import Dense, Subsample
@@ -149,7 +150,7 @@ def _split_error(net: Unrolled, batch: Batch, depth: int | None, seed: int) -> T
     if A is None or net.encoder is not None or not net.channel.additive:
         raise ValueError("loss='split' needs A, a channel with additive noise and no encoder")
     y = batch["y"].flatten(1)
-    order = torch.randperm(A.m, generator=generator_for(seed)).to(y.device)
+    order = drawn(torch.randperm, A.m, generator=generator_for(seed)).to(y.device)
     hidden, shown = order.tensor_split([max(1, round(_HELD_OUT_ROWS * A.m))])
     part = A.to_matrix(y)[..., shown, :] if A.dense else Subsample(shown, A.out_shape) @ A
     frame, states = net.run(y[:, shown], part, depth=depth)

@@ -7,6 +7,7 @@ import torch
 from torch import Generator, Tensor
 
 from torchgamp._utils.arrays import read_image
+from torchgamp._utils.random import drawn
 from torchgamp.operators import DCT
 from torchgamp.training.data import TEST, Batch, SeededData
 
@@ -44,8 +45,10 @@ class ImagePatches(SeededData):
     def draw(self, generator: Generator) -> Batch:
         count, patches = -(-self.batch_size // len(self.windows)), []
         for windows in self.windows:
-            top, left = (torch.randint(n, (count,), generator=generator) for n in windows.shape[:2])
-            patches.append(windows[top, left])
+            top, left = (
+                drawn(torch.randint, n, (count,), generator=generator) for n in windows.shape[:2]
+            )
+            patches.append(windows[top.cpu(), left.cpu()])
         return self._batch(torch.cat(patches), generator)
 
     def held_out(self, split: int) -> list[Batch]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torchgamp._utils.numerics import abs2, row_mean
 from torchgamp.layers.irls.preconditioners import preconditioner
 from torchgamp.layers.state import Problem
+from torchgamp.operators.diagonals import Diagonals
 from torchgamp.operators.krylov import conjugate_gradients
 from torchgamp.priors.precision import Precision
 
@@ -48,7 +49,10 @@ class Regression(NamedTuple):
         planes, weights = self.planes.transpose(0, 1), 1 / self.noise
         gains = setting.diagonals.pixels * grid.spread(row_mean(weights))
         inverse = preconditioner(
-            setting.diagonals._replace(pixels=gains), priors, grid.axes, setting.blind is not None
+            Diagonals(gains, setting.diagonals.frequencies),
+            priors,
+            grid.axes,
+            setting.blind is not None,
         )
 
         def penalties(x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, sum_abs2
-from torchgamp._utils.tensors import match_precision, working_dtype
+from torchgamp._utils.tensors import at_once, match_precision, working_dtype
 from torchgamp.layers.linear.base import Belief, LinearStep, Message, Rotated, dot, tuned_noise
 from torchgamp.operators.repeated import Repeated
 
@@ -52,7 +52,7 @@ class Cholesky(LinearStep):
         count, sharing = batch * operator.maps, operator.vectors // operator.maps
         var, *vectors = (t.reshape(count, sharing, -1) for t in (var, *data))
         shift = shift.expand(batch, operator.maps).reshape(count, 1, 1)
-        chunk = max(1, _ENTRIES_AT_ONCE // (rows.shape[-2] * rows.shape[-1]))
+        chunk = max(1, at_once(_ENTRIES_AT_ONCE, rows) // (rows.shape[-2] * rows.shape[-1]))
         arguments = (
             t.split(chunk) for t in (rows.expand(count, -1, -1), var[:, :1], shift, *vectors)
         )

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, floored, halves, least_noise, log_normal, row_mean
-from torchgamp._utils.tensors import map_tensors, on_host
+from torchgamp._utils.precision import without_tf32
+from torchgamp._utils.tensors import at_once, map_tensors, on_host
 from torchgamp.layers import State
 from torchgamp.layers.evidence import PARAMETER_COST
 from torchgamp.solver.auto.exact import MAX_CASES
@@ -41,7 +42,8 @@ def listed(model: Model) -> tuple[Outcome, np.ndarray]:
 
 def _in_chunks(model: Model, width: int) -> tuple[Outcome, np.ndarray]:
     batch, n = len(model.problem.y), model.problem.operator.n
-    chunks = np.arange(batch) // max(1, _ENTRIES_AT_ONCE // (n * max(n, width)))
+    y = model.problem.y
+    chunks = np.arange(batch) // max(1, at_once(_ENTRIES_AT_ONCE, y) // (n * max(n, width)))
     results = [_posterior(model.select(chunks == i), width) for i in range(chunks[-1] + 1)]
     state, log_evidence, tail = map_tensors(lambda *parts: torch.cat(parts), *results)
     return Outcome.converged(state, log_evidence, 1, "k-best"), on_host(tail) > TAIL
@@ -59,12 +61,14 @@ def _posterior(model: Model, width: int) -> tuple[State, Tensor, Tensor]:
     # Less noise than this would gain nothing, and make the Gaussian posterior singular.
     share = max(points.shape[-1] ** (-max(n / m, 1) / halves(y)) / _MARGIN, 1e-4)
     root = torch.maximum(noise, share * problem.energy).rsqrt()
-    found = k_best(A * root[..., None], y * root, points, log_shares, width)
+    with without_tf32(y):
+        found = k_best(A * root[..., None], y * root, points, log_shares, width)
     vectors, log_prior = (
         t[:, None].expand(-1, found.shape[1], -1).gather(2, found) for t in (points, log_shares)
     )
 
-    errors = y[:, None] - vectors @ A.mT
+    with without_tf32(y):
+        errors = y[:, None] - vectors @ A.mT
     left = row_mean(abs2(errors))
     noises = noise[:, None] if given else left.maximum(rounding[:, None])
     fits = log_normal(errors, noises).sum(-1) + log_prior.sum(-1)

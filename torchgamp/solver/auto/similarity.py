@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.numerics import abs2
-from torchgamp._utils.tensors import indices, on_host
+from torchgamp._utils.tensors import at_once, indices, on_host
 from torchgamp.layers import State
 
 TWINS = 0.92  # a correlation that the 32 rows of a sketch do not show by chance
@@ -21,7 +21,8 @@ def are_dependent(support: Tensor, A: Tensor) -> np.ndarray:
     count = min(max(1, int(used.sum(-1).max())), m + 1)
     used, entries, columns = used[:, :count], entries[:, :count], A.mT.expand(len(used), -1, -1)
     found = []
-    for rows in torch.arange(len(used), device=A.device).split(max(1, 2**20 // (count * m))):
+    size = max(1, at_once(_BLOCK**2, A) // (count * m))
+    for rows in torch.arange(len(used), device=A.device).split(size):
         some = torch.nn.functional.normalize(columns[rows[:, None], entries[rows]], dim=-1)
         some = some * used[rows, :, None]
         factor, failed = torch.linalg.cholesky_ex(some @ some.mH + (1 - used[rows]).diag_embed())
