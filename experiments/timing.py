@@ -76,7 +76,7 @@ def operator_share(call: Call) -> float:
 
     with ExitStack() as stack:
         # Products inside a replayed CUDA graph could not be timed.
-        stack.enter_context(mock.patch("torchgamp.solver.iterate.can_replay", lambda *_: False))
+        stack.enter_context(mock.patch("torchgamp.solver.iterate.can_replay", return_value=False))
         for kind in (Operator, Dense):
             for name in ("matvec", "rmatvec"):
                 stack.enter_context(mock.patch.object(kind, name, timed(getattr(kind, name))))

@@ -245,9 +245,9 @@ def test_two_equal_values_are_no_tight_cluster(monkeypatch):
 def test_a_twin_that_got_nothing_is_found(monkeypatch):
     sketch, support = torch.randn(1, 32, 30_000), 1.0 * (torch.arange(30_000) < 3)[None]
     sketch[..., 9] = sketch[..., 0]
-    assert similarity.has_twins(support, sketch)
+    assert similarity.has_twins(support, np.array([3]), sketch)
     monkeypatch.setattr(similarity, "FEW_ENTRIES", 0)
-    assert not similarity.has_twins(support, sketch)
+    assert not similarity.has_twins(support, np.array([3]), sketch)
 
 
 def test_a_long_fast_transform_is_not_formed(monkeypatch):

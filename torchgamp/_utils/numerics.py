@@ -14,9 +14,20 @@ def abs2(x: Tensor) -> Tensor:
     return torch.addcmul(x.real * x.real, x.imag, x.imag) if x.is_complex() else x * x
 
 
+def abs2_(x: Tensor) -> Tensor:
+    """The same, in place where it can be: a new tensor takes twice as long to fill."""
+    return abs2(x) if x.is_complex() or x.requires_grad else x.mul_(x)
+
+
 def sum_abs2(x: Tensor) -> Tensor:
     """‖x‖² of each row: (..., n) to (..., 1)."""
     return abs2(x).sum(-1, keepdim=True)
+
+
+def norm(x: Tensor) -> Tensor:
+    """‖x‖ of each row in one pass, (batch,). Real pairs are far faster than complex numbers."""
+    parts = torch.view_as_real(x.resolve_conj()).flatten(1) if x.is_complex() else x
+    return torch.linalg.vector_norm(parts, dim=-1)
 
 
 def mean_abs2(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, floored, log_normal
+from torchgamp._utils.numerics import abs2_, floored, log_normal
 from torchgamp.channels.base import Channel, Ranges
 from torchgamp.parameters import Domain, MStep, Params, Role, slot
 
@@ -26,7 +26,7 @@ class AWGN(Channel):
 
     def forward(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> tuple[Tensor, Tensor]:
         u = floored(v + params["noise_var"]).reciprocal()
-        return (y - o) * u, u
+        return (y - o).mul_(u), u
 
     def log_normaliser(self, y: Tensor, o: Tensor, v: Tensor, params: Params) -> Tensor:
         return log_normal(y - o, floored(v + params["noise_var"]))
@@ -37,7 +37,7 @@ class AWGN(Channel):
     def update(self, y: Tensor, o: Tensor, v: Tensor, params: Params, em: MStep) -> Params:
         if "noise_var" not in em:
             return {}
-        residual = abs2(y - o)
+        residual = abs2_(y - o)
         if v.shape[-1] == 1:  # the point to which EM would creep has a closed form
             return {"noise_var": floored(em.averager()("noise_var", residual) - v)}
         # Scoring: the same form, with each residual weighted by how well it shows the noise.

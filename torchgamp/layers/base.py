@@ -36,6 +36,7 @@ class Layer(Part):
     name = "custom"
     needs_gaussian_noise = False
     reweights = False  # it takes a `reweighted` prior, and each iteration improves on the last
+    blocks = 1  # of rows, after each of which it denoises
     variances: tuple[Variance, ...] = ("uniform", "entry")  # those that it offers
 
     def __init__(
@@ -164,15 +165,14 @@ class Layer(Part):
         raise NotImplementedError
 
     def denoise(
-        self, r: Tensor, r_var: Tensor, params: Parameters, problem: Problem
+        self, r: Tensor, r_var: Tensor, params: Parameters, problem: Problem, update: bool = True
     ) -> tuple[Posterior, Parameters]:
-        """The prior's posterior, and the parameters after its EM step."""
+        """The prior's posterior, and the parameters, with `update` after its EM step."""
         posterior = self.prior(r, r_var, params.prior, problem.shape)
         if posterior.var.shape != r.shape:  # a linear denoiser has one variance for all entries
             posterior = Posterior(posterior.mean, posterior.var.expand(r.shape), *posterior[2:])
-        return posterior, params.updated(
-            self.prior.update(posterior, params.prior, problem.em.prior)
-        )
+        new = self.prior.update(posterior, params.prior, problem.em.prior) if update else None
+        return posterior, params.updated(new)
 
     def finished(self, state: State) -> State:
         """`state` without its memory, and with the probabilities of a discrete prior's points."""
@@ -237,7 +237,9 @@ def _widened(params: Params, em: MStep, batch: int) -> Params:
 
 def damping_of_measurements(params: Params) -> Tensor | None:
     """The damping for tensors that have no entries of x: the mean, if it is given per entry."""
-    return row_mean(params["damping"]).clamp_min(_LEAST_DAMPING) if "damping" in params else None
+    if "damping" not in params:
+        return params.get("residual_damping")  # which `auto` may set, and leaves x alone
+    return row_mean(params["damping"]).clamp_min(_LEAST_DAMPING)
 
 
 def corrected(value: Tensor, name: str, params: Params) -> Tensor:

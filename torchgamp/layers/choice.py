@@ -14,13 +14,14 @@ LAYERS: dict[str, type[Layer]] = {
 }
 
 
-def make_layer(algorithm: str | Layer, **options: Any) -> Layer:
+def make_layer(algorithm: str | Layer, blocks: int | None = None, **options: Any) -> Layer:
     """The layer called `algorithm`, built with `options`, or the user's own layer as it is.
 
     "auto" is the first layer to try for the prior.
     """
     if algorithm == "auto":
         algorithm = "irls" if getattr(options.get("prior"), "reweighted", False) else "gamp"
+    options |= {} if blocks is None else {"blocks": blocks}
     if isinstance(algorithm, Layer):
         for name, value in options.items():
             if value is not None and not (name == "variance" and value == "uniform"):
@@ -33,4 +34,6 @@ def make_layer(algorithm: str | Layer, **options: Any) -> Layer:
             f"algorithm must be one of {list(LAYERS)}, 'auto' or an instance of Layer; "
             f"got {algorithm!r}"
         )
+    if algorithm != "gamp" and options.pop("blocks", 1) != 1:
+        raise ValueError(f"algorithm={algorithm!r} has no blocks; leave them out, or use 'gamp'")
     return LAYERS[algorithm](**options)

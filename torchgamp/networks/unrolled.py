@@ -31,6 +31,7 @@ class Unrolled(nn.Module):
         algorithm: "gamp", "vamp", "sbl", "amp", "irls" or a `Layer`. "auto" is "irls" for an
             `ImagePrior`, and otherwise "gamp".
         damping, step, inflation: corrections of the layer; each may be `Learn`.
+        blocks: of rows, after each of which a GAMP layer denoises.
         gradient: "checkpoint" recomputes each layer in the backward pass. "implicit" takes the
             gradient of the fixed point, so `layers` must be enough to reach it.
         encoder: a module from y to a dict of parameters, as `params` takes them.
@@ -55,6 +56,7 @@ class Unrolled(nn.Module):
         damping: Any = None,
         step: Any = None,
         inflation: Any = None,
+        blocks: int | None = None,
         real: bool = False,
         gradient: Gradient = "backprop",
         encoder: nn.Module | None = None,
@@ -71,6 +73,7 @@ class Unrolled(nn.Module):
         self.A = None if A is None else owned(A)
         self.layer = make_layer(
             algorithm,
+            blocks,
             prior=prior,
             channel=channel,
             variance=variance,
@@ -184,6 +187,7 @@ class Unrolled(nn.Module):
         if LAYERS.get(self.layer.name) is not type(self.layer):
             return own | {"algorithm": self.layer}
         names = ("prior", "channel", "variance", "damping", "step", "inflation")
+        own |= {"blocks": self.layer.blocks} if self.layer.blocks > 1 else {}
         return own | {"algorithm": self.layer.name} | {n: getattr(self.layer, n) for n in names}
 
     def _learned_slots(self) -> Iterator[Learned]:

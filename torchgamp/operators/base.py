@@ -129,6 +129,10 @@ class Operator(nn.Module):
         """The maps at `rows` of the flattened batch. Per-signal operators override this."""
         return self
 
+    def rows(self, start: int, end: int) -> "Operator":
+        """The map onto those of the flattened measurements. The default computes them all."""
+        return RowBlock(self, start, end)
+
     def scaled(self, factor: Tensor) -> "Operator":
         """This map times a real `factor`, (batch, 1)."""
         return Scaled(self, factor)
@@ -250,6 +254,24 @@ class Scaled(Operator):
 
     def select(self, rows: Tensor) -> Operator:
         return Scaled(self.inner.select(rows), select_signals(self.factor, rows))
+
+
+class RowBlock(Operator):
+    """`inner.rows(start, end)`."""
+
+    def __init__(self, inner: Operator, start: int, end: int) -> None:
+        super().__init__((inner.n,), (end - start,))
+        self.inner, self.batch_shape, self.is_complex = inner, inner.batch_shape, inner.is_complex
+        self.start, self.end = start, end
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.inner.matvec(x)[..., self.start : self.end]
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return self.inner.rmatvec(nn.functional.pad(y, (self.start, self.inner.m - self.end)))
+
+    def select(self, rows: Tensor) -> Operator:
+        return RowBlock(self.inner.select(rows), self.start, self.end)
 
 
 class Adjoint(Operator):

@@ -78,6 +78,9 @@ class Dense(Operator):
     def select(self, rows: Tensor) -> Operator:
         return Dense(self.matrix().flatten(0, -3)[rows]) if self.batch_shape else self
 
+    def rows(self, start: int, end: int) -> Operator:
+        return Dense(self.matrix()[..., start:end, :])
+
     def scaled(self, factor: Tensor) -> Operator:
         return Dense(self.matrix() * factor.reshape(*self.batch_shape, 1, 1))
 

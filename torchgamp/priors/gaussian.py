@@ -5,45 +5,38 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, floored, halves
+from torchgamp._utils.numerics import abs2, abs2_, floored, halves
 from torchgamp.parameters import Domain, MStep, Params, Role, slot
 from torchgamp.priors.base import Components
 from torchgamp.priors.slab import Slab, SlabPosterior, shapes_by_mean
 
 
-def gaussian_posterior(r: Tensor, r_var: Tensor, mean: Tensor, var: Tensor) -> SlabPosterior:
-    """The posterior under N(mean, var), in forms that do not cancel in float32.
-
-    The evidence still lacks the spike's term, which is so large that it would drown the
-    differences between the components of a mixture. `against_spike` adds it.
+def gaussian_posterior(
+    r: Tensor, r_var: Tensor, mean: Tensor, var: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Under N(mean, var), in forms that do not cancel in float32: the mean and variance of x, the
+    variance of r, and the share of the prior's mean that x keeps.
     """
     total = r_var + var
-    kept, gain = r_var / total, var / total
-    distance = abs2(r - mean)
-    half = halves(r)
-    evidence = torch.addcdiv(kept.log().mul_(half), distance, total, value=-half)
-    centre = torch.addcmul(mean * kept, r, gain)
-    return SlabPosterior(evidence, centre, var * kept, (distance, gain))
+    kept = r_var / total
+    # `addcmul` with two values that broadcast would not be vectorised.
+    return (r * (var / total)).add_(mean * kept), var * kept, total, kept
 
 
-def against_spike(evidence: Tensor, r: Tensor, r_var: Tensor) -> Tensor:
-    """Add the exponent of 1/N(r; 0, r_var) to `evidence`, in place."""
-    return evidence.addcdiv_(abs2(r), r_var, value=halves(r))
-
-
-def gaussian_update(posterior: SlabPosterior, mass: Tensor, em: MStep, suffix: str = "") -> Params:
+def gaussian_update(
+    posterior: SlabPosterior, mass: Tensor, params: Params, em: MStep, suffix: str = ""
+) -> Params:
     """The EM step for the parameters "mean" and "var", each with `suffix` after its name."""
     new, average = {}, em.averager(mass)
     mean, var = "mean" + suffix, "var" + suffix
     if mean in em:
         new[mean] = average(mean, posterior.mean)
     if var in em:
-        distance, gain = posterior.statistics  # |posterior mean − slab mean|² is gain²·distance
-        if gain.shape[-1] == 1 and not em.is_pooled(var):
-            spread = torch.addcmul(posterior.var, gain * gain, average(var, distance))
+        squares = abs2_(posterior.mean - params[mean])
+        if posterior.var.shape[-1] == 1 and not em.is_pooled(var):
+            new[var] = floored(average(var, squares) + posterior.var)
         else:
-            spread = average(var, torch.addcmul(posterior.var, gain * gain, distance))
-        new[var] = floored(spread)
+            new[var] = floored(average(var, squares + posterior.var))
     return new
 
 
@@ -62,13 +55,17 @@ class Gaussian(Slab):
         return params["mean"], params["var"]
 
     def forward(self, r: Tensor, r_var: Tensor, params: Params) -> SlabPosterior:
-        evidence, *rest = gaussian_posterior(r, r_var, params["mean"], params["var"])
-        return SlabPosterior(against_spike(evidence, r, r_var), *rest)
+        mean, half = params["mean"], halves(r)
+        centre, spread, total, kept = gaussian_posterior(r, r_var, mean, params["var"])
+        # |r|²/r_var − |r − mean|²/total, as a product with r and the rest.
+        product = (centre + mean * kept).mul_(r.conj()).real
+        rest = torch.addcdiv(kept.log(), abs2(mean), total, value=-1)
+        return SlabPosterior(product.div_(r_var / half).add_(rest, alpha=half), centre, spread)
 
     def update(
         self, posterior: SlabPosterior, support: Tensor, params: Params, em: MStep
     ) -> Params:
-        return gaussian_update(posterior, support, em)
+        return gaussian_update(posterior, support, params, em)
 
     def as_components(self, params: Params, is_complex: bool) -> Components:
         var = params["var"][None]

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, floored
+from torchgamp._utils.numerics import abs2, abs2_, floored, halves
 from torchgamp.parameters import Domain, MStep, Params, Role, slot
 from torchgamp.priors.base import Components
-from torchgamp.priors.gaussian import against_spike, gaussian_posterior, gaussian_update
+from torchgamp.priors.gaussian import gaussian_posterior, gaussian_update
 from torchgamp.priors.slab import Slab, SlabPosterior, shapes_by_mean
 
 _KINDS = {"share": (Domain.POSITIVE, 0), "mean": (Domain.ANY, 1), "var": (Domain.POSITIVE, 2)}
@@ -57,14 +57,18 @@ class GaussianMixture(Slab):
 
     def forward(self, r: Tensor, r_var: Tensor, params: Params) -> SlabPosterior:
         share, mean, var = (self._stacked(params, kind) for kind in _KINDS)
-        each = gaussian_posterior(r.expand(self.components, -1, -1), r_var, mean, var)
-        joint = each.evidence + (share / share.sum(0)).log()
+        each, half = r.expand(self.components, -1, -1), halves(r)
+        means, variances, total, kept = gaussian_posterior(each, r_var, mean, var)
+        # The spike's term is left for last, since it would drown the differences between these.
+        weights = torch.add((share / share.sum(0)).log(), kept.log(), alpha=half)
+        joint = abs2_(each - mean).div_(total / -half).add_(weights)
         top = joint.amax(0).detach()
         odds = (joint - top).exp()
-        total = odds.sum(0)
-        chance = odds / total
-        evidence = against_spike(top + total.log(), r, r_var)
-        return SlabPosterior(evidence, *_mixed(chance, each.mean, each.var), (each, chance))
+        mass = odds.sum(0)
+        chance = odds / mass
+        evidence = torch.addcdiv(top + mass.log(), abs2(r), r_var, value=half)
+        statistics = SlabPosterior(joint, means, variances), chance
+        return SlabPosterior(evidence, *_mixed(chance, means, variances), statistics)
 
     def update(
         self, posterior: SlabPosterior, support: Tensor, params: Params, em: MStep
@@ -74,10 +78,8 @@ class GaussianMixture(Slab):
         for k in range(self.components):
             if f"share_{k}" in em:
                 new[f"share_{k}"] = average(f"share_{k}", chance[k]).clamp_min(1e-6)
-            component = SlabPosterior(
-                each.evidence[k], each.mean[k], each.var[k], [s[k] for s in each.statistics]
-            )
-            new |= gaussian_update(component, support * chance[k], em, f"_{k}")
+            component = SlabPosterior(each.evidence[k], each.mean[k], each.var[k])
+            new |= gaussian_update(component, support * chance[k], params, em, f"_{k}")
         return new
 
     def as_components(self, params: Params, is_complex: bool) -> Components:

@@ -78,7 +78,8 @@ class SpikeSlab(Prior):
         )
 
     def moments(self, params: Params, energy: Tensor, is_complex: bool) -> tuple[Tensor, Tensor]:
-        return _with_spike(self.support.activity(params), *self.slab.moments(params, is_complex))
+        slab = torch.broadcast_tensors(*self.slab.moments(params, is_complex))
+        return _with_spike(self.support.activity(params), *slab)
 
     def forward(
         self, r: Tensor, r_var: Tensor, params: Params, shape: tuple[int, ...] | None = None
@@ -102,7 +103,8 @@ class SpikeSlab(Prior):
                 em.averager(p.expand_as(support))("tau", params["tau"] * support / floored(p))
             )
         elif "tau" in em:
-            count, expected = support.sum(-1, True), p.expand_as(support).sum(-1, True)
+            count = support.sum(-1, True)
+            expected = p.sum(-1, True) if p.shape[-1] > 1 else p * support.shape[-1]
             new["tau"] = self._capped(params["tau"] * count / floored(expected))
         return new | self.support.update(found, params, em)
 
@@ -161,4 +163,4 @@ def _with_spike(share: Tensor, mean: Tensor, var: Tensor) -> tuple[Tensor, Tenso
     mixed = share * mean
     if mixed.is_complex():
         return mixed, torch.addcmul((mixed * (mean - mixed).conj()).real, share, var)
-    return mixed, torch.addcmul(share * var, mixed, mean - mixed)
+    return mixed, (mean - mixed).mul_(mixed).addcmul_(share, var)

@@ -17,11 +17,11 @@ def compiled_step(layer: Layer, state: State, problem: Problem) -> Step:
     tensors = [t for t in leaves((state, problem)) if isinstance(t, torch.Tensor)]
     layout = tuple((t.dtype, t.requires_grad, *[size == 1 for size in t.shape]) for t in tensors)
     names = tuple((key, problem.em.updates(key)) for key, _ in state.params.items())
-    return functools.partial(_compiled((parts, layout, names, state.x.device)), layer)
+    return functools.partial(_compiled(repr((parts, layout, names, state.x.device))), layer)
 
 
 @functools.cache
-def _compiled(kind: tuple) -> Callable[[Layer, State, Problem], State]:
+def _compiled(kind: str) -> Callable[[Layer, State, Problem], State]:
     """Dynamo keeps eight graphs for a function and then gives up, so each `kind` gets a copy."""
     name = f"_step_{_compiled.cache_info().currsize}"
     return torch.compile(types.FunctionType(_step.__code__.replace(co_name=name), globals()))

@@ -19,6 +19,11 @@ from torchgamp.solver.stopping import Descent, Stopping
 # Called after each iteration with the positions of the running signals and their state.
 Observer = Callable[[np.ndarray, State], None]
 
+# A CPU takes a large batch in parts, whose memory is then reused instead of paged in again.
+_ENTRIES_AT_ONCE = 2**19
+_SIGNALS_AT_ONCE = 256  # at least, or each product would wait for the matrix
+_WORTH_A_COPY = 0.9  # the share of the batch that is still live, below which the rest leaves it
+
 
 class Limits(NamedTuple):
     """How a layer is run."""
@@ -39,6 +44,27 @@ def run(
     observe: Observer,
 ) -> Outcome:
     """Iterate `layer` on a problem that it has prepared, and score where each signal ends."""
+    batch, n = len(problem.y), problem.operator.n
+    size = max(_ENTRIES_AT_ONCE // n, _SIGNALS_AT_ONCE if problem.operator.explicit else 1)
+    parts = batch // size
+    if parts < 2 or not problem.y.is_cpu or limits.history or problem.em.couples_signals():
+        return _run_together(layer, problem, params, guess, limits, observe)
+    return Outcome.joined(
+        [
+            _run_together(layer, *chosen_rows((problem, params, guess), chosen), limits, observe)
+            for chosen in np.arange(batch) * parts // batch == np.arange(parts)[:, None]
+        ]
+    )
+
+
+def _run_together(
+    layer: Layer,
+    problem: Problem,
+    params: Parameters,
+    guess: Guess | None,
+    limits: Limits,
+    observe: Observer,
+) -> Outcome:
     state = layer.start(problem, params, guess)
     batch = len(state.x)
     status, iterations = np.full(batch, Status.OUT_OF_ITERATIONS.value), np.zeros(batch, dtype=int)
@@ -68,7 +94,7 @@ def run(
                 continue
 
             state = steps.lasting_state()
-            decision = stopping.judge(iteration, state, steps.previous_x)
+            decision = stopping.judge(iteration, state, *steps.previous)
             better, converged, diverged = (mask & live for mask in decision)
             done = converged | diverged | live & (iteration == limits.max_iter)
             best.update(running, state, better, done)
@@ -77,10 +103,10 @@ def run(
             iterations[running[done]], live = iteration, live & ~done
             if not live.any():
                 break
-            if steps.resizable and done.any():
+            if steps.resizable and live.mean() < (1 if limits.history else _WORTH_A_COPY):
                 steps = steps_from(*chosen_rows((state, steps.problem), live))
-                stopping.drop(done)
-                best.drop(done, steps.state)
+                stopping.drop(~live)
+                best.drop(~live, steps.state)
                 running, live = running[live], live[live]
             elif (
                 steps.resizable
@@ -101,7 +127,7 @@ def _stopping(layer: Layer, problem: Problem, state: State, limits: Limits) -> S
         layer.has_slow_modes(problem),
         layer.channel.additive or layer.channel.phaseless,
     )
-    return Stopping(state.x, limits.tol, limits.patience, joint, slow, shows_size)
+    return Stopping(state.x, limits.tol, limits.patience, joint, slow, shows_size, layer.blocks)
 
 
 @functools.cache

@@ -32,6 +32,14 @@ class Outcome(NamedTuple):
         )
         return cls(state, log_evidence, status, np.full(batch, iterations), names)
 
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """The signals of `parts`, one after the other."""
+        sizes = [len(part.status) for part in parts]
+        positions = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        tensors = gathered([(rows, part[:2]) for rows, part in zip(positions, parts, strict=True)])
+        return cls(*tensors, *map(np.concatenate, zip(*[part[2:] for part in parts], strict=True)))
+
     def select(self, chosen: np.ndarray) -> Self:
         """The signals that the booleans `chosen` mark."""
         return type(self)(*chosen_rows(self[:2], chosen), *[array[chosen] for array in self[2:]])
@@ -103,6 +111,8 @@ def gathered(pieces: list[tuple[np.ndarray, T]]) -> T:
         return pieces[-1][1]
     order = np.zeros(positions.max() + 1, dtype=np.int64)
     np.maximum.at(order, positions, np.arange(len(positions)))
+    in_order = (np.diff(positions) == 1).all()
+    picks = None if in_order else indices(order, leaves(pieces[0][1])[0])
 
     def join(*parts: Tensor) -> Tensor:
         if all(part is parts[0] for part in parts) and len(parts[0]) == 1:  # shared by all
@@ -111,6 +121,6 @@ def gathered(pieces: list[tuple[np.ndarray, T]]) -> T:
         each = [
             part.expand(len(rows), *shape) for (rows, _), part in zip(pieces, parts, strict=True)
         ]
-        return torch.cat(each).index_select(0, indices(order, parts[0]))
+        return torch.cat(each) if picks is None else torch.cat(each).index_select(0, picks)
 
     return map_tensors(join, *[tree for _, tree in pieces])

@@ -32,6 +32,7 @@ def solve(
     algorithm: str | Layer = "auto",
     variance: Variance = "uniform",
     damping: Any = None,
+    blocks: int | None = None,
     real: bool = False,
     max_iter: int = 500,
     tol: float = 0.08,
@@ -48,6 +49,7 @@ def solve(
         algorithm: "auto", "gamp", "vamp", "sbl", "amp", "irls" or a `Layer`.
         variance: "uniform", or "entry" for one variance per entry.
         damping: the share of each new message that is kept, in (0, 1].
+        blocks: of rows, after each of which GAMP denoises. "auto" chooses them for a large A.
         real: x is real although y or A is complex.
         max_iter: the limit for each algorithm that is tried.
         tol: a signal stops once its squared step is below `tol` times its expected squared
@@ -64,13 +66,13 @@ def solve(
         prior = _default(BernoulliGauss) if prior is None else prior
         channel = _default(AWGN) if channel is None else channel
     options = {"prior": prior, "channel": channel, "variance": variance, "damping": damping}
-    layer = make_layer(algorithm, **options)
+    layer = make_layer(algorithm, blocks, **options)
     posed = pose(layer, y, A, real, params)
     with without_autocast(posed.problem.y), progress_bar("solve", progress) as tick:
         recorder = Recorder(len(posed.problem.y), history, tick)
         guess = None if start is None else warm_guess(start, layer, posed)
         if automatic and len(posed.problem.y) and not layer.reweights:
-            outcome = search(layer, posed, guess, limits, recorder.see)
+            outcome = search(layer, posed, guess, limits, recorder.see, blocks)
         else:
             problem = layer.prepare(posed.problem)
             outcome = run(layer, problem, posed.params, guess, limits, recorder.see)

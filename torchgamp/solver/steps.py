@@ -16,15 +16,21 @@ LAUNCH_BOUND = 2**20  # entries of x, up to which a GPU mostly waits for Python 
 
 
 class Steps:
-    """`state` and `previous_x` hold only until the next `advance`."""
+    """`state` and `previous` hold only until the next `advance`."""
 
     resizable = True  # finished signals may leave the batch
 
     def __init__(self, step: Step, state: State, problem: Problem) -> None:
-        self.step, self.state, self.problem, self.previous_x = step, state, problem, state.x
+        self.step, self.state, self.problem, self.previous = (
+            step,
+            state,
+            problem,
+            (state.x, state.r_var),
+        )
 
     def advance(self) -> None:
-        self.previous_x, self.state = self.state.x, self.step(self.state, self.problem)
+        self.previous = self.state.x, self.state.r_var
+        self.state = self.step(self.state, self.problem)
 
     def lasting_state(self) -> State:
         return self.state
@@ -40,10 +46,10 @@ class ReplayedSteps(Steps):
 
     def __init__(self, step: Step, state: State, problem: Problem) -> None:
         super().__init__(step, own := _copy(state), problem)
-        self.previous_x = previous_x = torch.empty_like(own.x)
+        self.previous = previous = torch.empty_like(own.x), torch.empty_like(own.r_var)
 
         def in_place() -> None:
-            _overwrite(leaves((previous_x, own)), leaves((own.x, step(own, problem))))
+            _overwrite(leaves((previous, own)), leaves((own.x, own.r_var, step(own, problem))))
 
         self.replay = recorded(in_place, own.x.device)
 

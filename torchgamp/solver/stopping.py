@@ -6,15 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchgamp._utils.numerics import norm
 from torchgamp.layers import State
 
-_GOOD_FIT = 10**-1.5  # expected NMSE
+_GOOD_FIT = 0.01  # expected NMSE
 _PLATEAU_TIGHTENING = 2e-3
 # On an ill-conditioned A the last decibel comes in steps that are far smaller than the error.
 _SLOW_MODE_TIGHTENING = 0.016
 _DESCENT_TIGHTENING = 0.02  # reweighting takes many small steps in one direction
+_MOST_SLACK = 4.0  # times tol; a larger step never ends a run
 _STALL = 12  # iterations without a new best, after which small steps are only jitter
-_EARLY_CHECKS = (6, 10)  # a check costs a third of an iteration, and few runs stop this early
+_SECOND_CHECK = 6  # a check costs a third of an iteration, and few runs stop sooner
+_CLEARING = 0.8  # the factor by which r_var falls in an iteration that may yet show more entries
 _BLOW_UP = 1e4
 _UNSEEN = 1e10  # an r_var this much above the least belongs to an empty column
 
@@ -42,26 +45,29 @@ class Stopping:
         joint: bool,
         has_slow_modes: bool,
         shows_size: bool,
+        blocks: int,
     ) -> None:
         self.tol, self.patience, self.joint, self.shows_size = tol, patience, joint, shows_size
-        self.tightening = _SLOW_MODE_TIGHTENING if has_slow_modes else 1.0
-        self.rounding = _rounding(x)
+        self.slow, self.rounding = has_slow_modes, _rounding(x)
         self.every = 2 if x.is_cpu else 4  # on a GPU, each check also waits for the device
-        self.next_check = 1
+        self.every, self.next_check = max(1, self.every // blocks), 1
         # Rows: the least error, its iteration, the last pace, the first error, the least pace and
-        # the last r_var.
-        self.records = np.zeros((6, len(x)))
+        # the last step.
+        self.records, self.last_check = np.zeros((6, len(x))), 0
         self.records[[0, 4]] = np.inf
 
     def drop(self, done: np.ndarray) -> None:
         self.records = self.records[:, ~done]
 
-    def judge(self, iteration: int, state: State, previous_x: Tensor) -> Decision:
-        least, least_at, earlier_pace, scale, least_pace, earlier_noise = self.records
-        step, variance, energy, noise = _sums(state, previous_x, self.joint)
+    def judge(
+        self, iteration: int, state: State, previous_x: Tensor, previous_r_var: Tensor
+    ) -> Decision:
+        least, least_at, earlier_pace, scale, least_pace, earlier_step = self.records
+        step, variance, energy, noise, earlier_noise = _sums(
+            state, previous_x, previous_r_var, self.joint
+        )
         error = variance + step  # an estimate that still moves cannot be trusted further
-        later = [check for check in _EARLY_CHECKS if check > iteration]
-        self.next_check = later[0] if later else iteration + self.every
+        self.next_check = max(iteration + self.every, _SECOND_CHECK * (self.every > 1))
         if not self.tol:  # every iteration was asked for, so the latest finite one is the answer
             finite = np.isfinite(error + energy)
             return Decision(finite, np.zeros_like(finite), ~finite)
@@ -72,22 +78,26 @@ class Stopping:
         # run crawls for a long time before it finds the signal. So unless the fit is good and
         # the steps are dying away, or lead nowhere, the tolerance is far tighter.
         pace, waited = step / (variance + 1e-300), iteration - least_at
-        slack = np.where(waited > _STALL, 4.0, self.tightening * (pace < 0.5 * earlier_pace))
+        # Steps that die away quickly leave less than their own size to gain.
+        decay = (earlier_step / (step + 1e-300)) ** (1 / (iteration - self.last_check))
+        slack = _SLOW_MODE_TIGHTENING if self.slow else (decay - 1).clip(1, _MOST_SLACK)
+        slack = np.where(waited > _STALL, _MOST_SLACK, slack * (pace < 0.5 * earlier_pace))
+        earlier_step[:], self.last_check = step, iteration
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
         diverged = ~(np.isfinite(error) & (error <= _BLOW_UP * scale))
         error = error if self.shows_size else error / (energy + 1e-300)
         # An estimate may pause while the noise on it is still falling, and then find more.
-        clearing = (noise < 0.5 * earlier_noise) & (noise > self.rounding * energy)
+        clearing = (noise < _CLEARING * earlier_noise) & (noise > self.rounding * energy)
         converged = (
             (step <= self.tol * slack * variance + self.rounding * energy) & ~clearing & ~diverged
         )
-        earlier_noise[:] = noise
         # A run that is settling makes progress even if it has found its error to be larger.
         better = converged | (error < least) | ((pace < 0.5 * least_pace) & ~diverged)
         diverged |= (waited >= self.patience) & ~better
 
         least[better], least_at[better] = error[better], iteration
-        earlier_pace[:], least_pace[better] = pace, np.fmin(pace, least_pace)[better]
+        earlier_pace[:] = pace * (iteration > 1)  # the first step is a leap from the prior
+        least_pace[better] = np.fmin(pace, least_pace)[better]
         return Decision(better, converged, diverged)
 
 
@@ -101,8 +111,10 @@ class Descent:
     def drop(self, done: np.ndarray) -> None:
         self.earlier = self.earlier[:, ~done]
 
-    def judge(self, iteration: int, state: State, previous_x: Tensor) -> Decision:
-        step, variance, energy, noise = _sums(state, previous_x, self.joint)
+    def judge(
+        self, iteration: int, state: State, previous_x: Tensor, previous_r_var: Tensor
+    ) -> Decision:
+        step, variance, energy, noise, _ = _sums(state, previous_x, previous_r_var, self.joint)
         finite, rounding = np.isfinite(step + variance + energy), self.rounding * energy
         settled = abs(variance - self.earlier[0]) <= self.tol * variance + rounding
         # A noise that began too low rises for some time before it moves the estimate.
@@ -124,21 +136,18 @@ def _rounding(x: Tensor) -> float:
     return max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
 
 
-def _sums(state: State, previous_x: Tensor, joint: bool) -> np.ndarray:
-    """‖x − previous x‖², Σ x_var, ‖x‖² and the least r_var, as (4, batch); totals if `joint`."""
+def _sums(state: State, previous_x: Tensor, previous_r_var: Tensor, joint: bool) -> np.ndarray:
+    """‖x − previous x‖², Σ x_var, ‖x‖², and the least r_var now and before, as (5, batch).
+
+    If `joint`, they are totals over the batch.
+    """
     step = state.x - previous_x
     if "damping" in state.params.layer:  # which shortens the steps, but not the way still to go
         step = step / state.params.layer["damping"]
-    noise = state.r_var.amin(-1).expand(step.shape[0])
-    sums = torch.stack([_norm(step), measured_variance(state), _norm(state.x), noise])
+    noises = [t.amin(-1).expand(len(step)) for t in (state.r_var, previous_r_var)]
+    sums = torch.stack([norm(step), measured_variance(state), norm(state.x), *noises])
     values = sums.numpy(force=True).astype(np.float64)
-    values[::2] **= 2
+    values[:3:2] **= 2
     if joint:
         values[:] = values.sum(1, keepdims=True)
     return values
-
-
-def _norm(x: Tensor) -> Tensor:
-    """Of each row. On real pairs it is far faster than on complex numbers."""
-    parts = torch.view_as_real(x.resolve_conj()).flatten(1) if x.is_complex() else x
-    return torch.linalg.vector_norm(parts, dim=-1)

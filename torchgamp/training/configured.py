@@ -44,6 +44,7 @@ class ConfiguredModule(UnrolledModule):
         damping: a number, or {learn: ...}.
         step: likewise.
         inflation: likewise.
+        blocks: of rows, after each of which GAMP denoises.
         variance: one variance for all entries, or one for each.
         gradient: how the gradient is found.
         encoder: the width of a network that predicts weights and variances for each signal.
@@ -67,6 +68,7 @@ class ConfiguredModule(UnrolledModule):
         gradient: Gradient = "backprop",
         encoder: int | None = None,
         points: Any = None,
+        blocks: int = 1,
         **training: Any,
     ) -> None:
         operator = None if A is None else as_operator(A)
@@ -91,6 +93,7 @@ class ConfiguredModule(UnrolledModule):
             damping=given(damping),
             step=given(step),
             inflation=given(inflation),
+            blocks=blocks,
             gradient=gradient,
             encoder=None if encoder is None else PriorEncoder(A, encoder),
         )

@@ -30,6 +30,8 @@ WARY = 1.7  # an inflation that keeps a run from settling on wrong points early
 RESTARTS = 8  # of each kind; later ones seldom find what these have missed
 # Dampings. Even a random A rings without any, and each retry buys stability with iterations.
 LIGHT, MODERATE, HEAVY = 0.95, 0.8, 0.5
+# A pass over so many entries of A, or over so many rows for a batch, costs one call of a denoiser.
+ENTRIES_PER_CALL, ROWS_PER_CALL = 2**21, 256
 
 
 class Candidate(NamedTuple):
@@ -42,6 +44,7 @@ class Candidate(NamedTuple):
     centred: bool = False  # without a slab mean, unless the user gave one
     by_entry: bool = False  # with a variance for each entry
     inflation: float = 1.0
+    residual_damping: float = 1.0  # which costs less than damping x too
     restart: int = 0  # which of several starts, where y hides the sign of x
     after_sbl: bool = False  # from the variances that SBL finds, which cannot blow up
     loose: bool = False  # with the noise left to EM, since a small one holds a wrong start in place
@@ -63,6 +66,18 @@ def candidates(
     if model.prior.joint and can_factorise(model.problem.operator):
         return _for_vectors(ranking)
     return _for_sparse(A, ranking, model, few_rows)
+
+
+def best_blocks(model: Model) -> int:
+    """GAMP's passes fall as 1 + 1/blocks, and each block costs a call of the denoiser.
+
+    The batch has no say, so that each signal gets the result that it would get alone.
+    """
+    operator, plain = model.problem.operator, model.prior.separable and model.channel.gaussian
+    if not (plain and operator.dense and model.problem.y.is_cpu):
+        return 1
+    calls = min(operator.m * operator.n / ENTRIES_PER_CALL, operator.m / ROWS_PER_CALL)
+    return max(1, round(calls**0.5))
 
 
 def _for_magnitudes(A: MatrixFacts, ranking: Ranking) -> Iterator[Candidate]:
@@ -117,7 +132,7 @@ def _for_sparse(
     iid = A.looks_random & A.even_columns & ~A.has_empty_columns
     if A.operator.n < min(A.operator.m, FEW_COLUMNS):
         iid = np.zeros_like(iid)
-    yield Candidate(GAMPLayer, LIGHT, iid)
+    yield Candidate(GAMPLayer, 1, iid, residual_damping=LIGHT)
     yield Candidate(GAMPLayer, MODERATE, iid & doubts.failed & (not few_rows))
     if A.operator.explicit and not can_decompose(A.operator):
         # This copes with uneven columns far more cheaply than conjugate gradients do.

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, halves, sum_abs2, tiny
+from torchgamp._utils.numerics import abs2, halves, norm, tiny
 from torchgamp._utils.tensors import on_host
 from torchgamp.layers import State
 from torchgamp.operators import Operator
@@ -58,7 +58,7 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
     state, problem, whitens = outcome.state, model.problem, outcome.algorithm[0] != "gamp"
     failed, ambiguous, misfit, poor, crowded = doubts = Doubts.none(len(outcome.status))
     failed |= outcome.status != Status.CONVERGED
-    sums = measured_variance(state), sum_abs2(state.x)[:, 0], state.support.sum(-1)
+    sums = measured_variance(state), norm(state.x).square(), state.support.sum(-1)
     variance, energy, count = torch.stack(sums).numpy(force=True)
     # One vector with wrong signs passes for noise in all of them.
     poor |= variance > (SHARP if model.symmetric and model.prior.joint else POOR_FIT) * energy
@@ -75,7 +75,9 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
         if whitens and A.spectrum.basis is not None:
             ambiguous |= are_dependent(support, chosen_rows(A.whitened, chosen))
         elif not A.operator.orthonormal_rows:
-            ambiguous |= has_twins(support, chosen_rows(A.sketch, chosen))
+            ambiguous |= has_twins(
+                support, count / problem.operator.vectors, chosen_rows(A.sketch, chosen)
+            )
     # Luck needs a choice to act on, of support, signs or noise, and a run that claims a fit.
     tunes = model.symmetric or bool(problem.em.channel.pools)
     chooses = tunes or on_host(state.support.amin(-1)) < 0.5
@@ -107,9 +109,14 @@ def is_overfitted(state: State, model: Model, few_rows: bool, even: np.ndarray) 
     unless all are `even`. The noise can swallow whatever one or two entries leave of y, if it is
     not Gaussian or there are `few_rows`.
     """
-    few = on_host(state.support.sum(-1)) < SETTLED_MEAN
+    count = on_host(state.support.sum(-1))
+    few = count < SETTLED_MEAN
     if not (few.any() and model.refinable and any(em.pools for em in model.problem.em)):
         return np.zeros_like(few)
+    if model.channel.gaussian:  # a quick bound on `blurred`, with at most 2·count active
+        few &= 2 * count * on_host(state.r_var.amax(-1)) > SHARP * on_host(norm(state.x)) ** 2
+    if not few.any():
+        return few
     active = state.support > 0.5
     values, count = (state.x / state.support).where(active, 0), on_host(active.sum(-1))
     energy, noise = on_host(abs2(values).sum(-1)), on_host((state.r_var * active).sum(-1))

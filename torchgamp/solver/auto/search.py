@@ -7,7 +7,7 @@ from torchgamp.layers import Guess, Layer, State, VAMPLayer, Variance
 from torchgamp.layers.symmetry import is_symmetric
 from torchgamp.operators.spectrum import can_decompose
 from torchgamp.solver.auto import corrections
-from torchgamp.solver.auto.candidates import HEAVY, Candidate, candidates
+from torchgamp.solver.auto.candidates import HEAVY, Candidate, best_blocks, candidates
 from torchgamp.solver.auto.checks import Doubts, doubts_about, is_overfitted
 from torchgamp.solver.auto.exact import enumerated
 from torchgamp.solver.auto.listed import can_list, listed
@@ -26,7 +26,12 @@ BINARY_SLACK = 4.0  # on tol, since single bits hide no sharp peak that a slow r
 
 
 def search(
-    layer: Layer, posed: Posed, guess: Guess | None, limits: Limits, observe: Observer
+    layer: Layer,
+    posed: Posed,
+    guess: Guess | None,
+    limits: Limits,
+    observe: Observer,
+    blocks: int | None,
 ) -> Outcome:
     """The result with the most evidence for each signal, refined where it cannot be trusted."""
     model = Model(layer.prior, layer.channel, posed.params, posed.problem)
@@ -37,6 +42,7 @@ def search(
         observe(everyone, exact.state)
         return exact
     tol = limits.tol * (BINARY_SLACK if model.channel.binary else 1)
+    layer.blocks = blocks or best_blocks(model)
     found = Search(layer, model, guess, limits._replace(tol=tol), observe)
     ranking = found.try_candidates()
     few_rows, even = model.problem.operator.m <= FEW_ROWS, found.facts.even_columns
@@ -113,8 +119,8 @@ class Search:
             or layer.prior is not model.prior
         ):
             layer = candidate.layer(model.prior, model.channel, variance=variance)
-        for name, value in {"damping": candidate.damping, "inflation": candidate.inflation}.items():
-            if value != 1 and name not in params.layer:
+        for name in ("damping", "residual_damping", "inflation"):
+            if (value := getattr(candidate, name)) != 1 and name not in params.layer:
                 params = params.updated(layer={name: model.problem.energy.new_full((1, 1), value)})
 
         problem = layer.prepare(model.problem)

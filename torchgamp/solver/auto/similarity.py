@@ -32,26 +32,25 @@ def are_dependent(support: Tensor, A: Tensor) -> np.ndarray:
     return torch.cat(found).numpy(force=True)
 
 
-def has_twins(support: Tensor, sketch: Tensor) -> np.ndarray:
-    """Whether an active column is nearly equal to another one, (batch,).
+def has_twins(support: Tensor, count: np.ndarray, sketch: Tensor) -> np.ndarray:
+    """Whether an active column is nearly equal to another one, (batch,), where `count` are active.
 
     A run may give one twin everything. Where few entries are active, that is a large error, and
     comparing them with every column is cheap.
     """
-    active = support.numpy(force=True) > 0.5
-    few = active.sum(-1, keepdims=True) < max(FEW_ENTRIES, FEW_PAIRS / active.shape[1])
-    found = np.zeros(len(active), dtype=bool)
+    n, found = support.shape[1], np.zeros(len(support), dtype=bool)
+    few = count < max(FEW_ENTRIES, FEW_PAIRS / n)
     if not few.all():
         found[twins(support, sketch)[0]] = True
     if not few.any():
         return found
-    units = torch.nn.functional.normalize(sketch, dim=-2)
-    for signals, columns in zip(_sharing(len(active), sketch), units, strict=True):
-        own, size = (active & few)[signals], max(1, _BLOCK**2 // active.shape[1])
-        entries = np.flatnonzero(own.any(0))
+    units, size = torch.nn.functional.normalize(sketch, dim=-2), max(1, _BLOCK**2 // n)
+    own = support if few.all() else support * torch.from_numpy(few).to(support)[:, None]
+    for (signals, entries), columns in zip(_active_by_matrix(own, sketch), units, strict=True):
         for used in np.split(entries, range(size, len(entries), size)):
             copies = ((columns[:, indices(used, units)].mH @ columns).abs() > TWINS).sum(-1)
-            found[signals] |= (own[:, used] & (on_host(copies) > 1)).any(-1)
+            if len(copied := used[on_host(copies) > 1]):
+                found[signals] |= _are_active(own[signals], copied).any(-1)
     return found
 
 
@@ -60,14 +59,13 @@ def twins(support: Tensor, sketch: Tensor) -> np.ndarray:
 
     Message passing mostly splits an entry between twins.
     """
-    active = support.numpy(force=True) > 0.5
     found = [np.zeros((3, 0), dtype=int)]
-    for signals, rows in zip(_sharing(len(active), sketch), sketch.numpy(force=True), strict=True):
-        used = np.flatnonzero(active[signals].any(0))
-        first, second = used[_similar(torch.from_numpy(rows.T[used]))]
+    for (signals, used), rows in zip(_active_by_matrix(support, sketch), sketch, strict=True):
+        first, second = used[_similar(rows.T.index_select(0, indices(used, rows)))]
         if len(first):
-            signal, pair = np.nonzero(active[signals][:, first] & active[signals][:, second])
-            found.append(np.stack([signals[signal], first[pair], second[pair]]))
+            own = support[signals]
+            signal, pair = np.nonzero(_are_active(own, first) & _are_active(own, second))
+            found.append(np.stack([signals.start + signal, first[pair], second[pair]]))
     return np.concatenate(found, 1)
 
 
@@ -80,9 +78,18 @@ def shared_between_twins(state: State, pairs: np.ndarray) -> State:
     return state._replace(x_var=x_var, support=state.support / counts)
 
 
-def _sharing(batch: int, sketch: Tensor) -> np.ndarray:
-    """The signals that each matrix of `sketch` measured, (matrices, signals)."""
-    return np.arange(batch).reshape(len(sketch), -1)
+def _active_by_matrix(support: Tensor, sketch: Tensor) -> list[tuple[slice, np.ndarray]]:
+    """The signals that each matrix of `sketch` measured, and the entries active in any of them."""
+    size = len(support) // len(sketch)
+    largest = support.unflatten(0, (-1, size)).amax(1).numpy(force=True)
+    return [
+        (slice(i * size, (i + 1) * size), np.flatnonzero(row > 0.5))
+        for i, row in enumerate(largest)
+    ]
+
+
+def _are_active(support: Tensor, entries: np.ndarray) -> np.ndarray:
+    return support[:, indices(entries, support)].numpy(force=True) > 0.5
 
 
 def _similar(columns: Tensor) -> np.ndarray:
@@ -93,12 +100,12 @@ def _similar(columns: Tensor) -> np.ndarray:
     columns = columns / torch.linalg.vector_norm(columns, dim=1, keepdim=True).clamp_min(1e-30)
     order = np.arange(len(columns))
     if len(columns) > _BLOCK:
-        order = columns[:, 0].abs().numpy().argsort()
-        columns = columns[order]
+        order = on_host(columns[:, 0].abs()).argsort()
+        columns = columns[indices(order, columns)]
     pairs = [np.zeros((2, 0), dtype=int)]
     for start in range(0, len(columns), _BLOCK):
         block = columns[start : start + _BLOCK + _BLOCK // 32]
         overlaps = (block[:_BLOCK] @ block.mH).abs().fill_diagonal_(0)
-        if overlaps.max() > TWINS:
-            pairs.append(start + (overlaps.triu() > TWINS).nonzero().numpy().T)
+        if overlaps.max().item() > TWINS:
+            pairs.append(start + (overlaps.triu() > TWINS).nonzero().numpy(force=True).T)
     return order[np.concatenate(pairs, 1)]
