@@ -65,6 +65,7 @@ CASES = {
     "a matrix each": lambda d: sparse(d, matrix("gaussian", 180).view(3, 60, 100) * 3**0.5),
     "gamp by entry": lambda d: sparse(d, algorithm="gamp", variance="entry"),
     "vamp by entry": lambda d: sparse(d, algorithm="vamp", variance="entry"),
+    "blocks of rows": lambda d: sparse(d, blocks=3),
     "sbl": lambda d: sparse(d, algorithm="sbl"),
     "amp": lambda d: sparse(d, algorithm="amp"),
     "weights": lambda d: sparse(d, prior=BG(weights=WEIGHTS)),
@@ -83,7 +84,11 @@ CASES = {
         d, channel=tg.Quantized(EDGES), distort=lambda y: torch.bucketize(y, EDGES)
     ),
     "logistic": lambda d: sparse(
-        d, matrix("gaussian", 400), channel=tg.Logistic(), distort=lambda y: y > 0
+        d,
+        matrix("gaussian", 400),
+        channel=tg.Logistic(),
+        distort=lambda y: y > 0,
+        prior=BG(var=1e3),
     ),
     "magnitude": lambda d: sparse(
         d, matrix("gaussian", 300), channel=tg.Magnitude(), distort=abs, prior=BG(mean=0.8)

@@ -51,13 +51,20 @@ def _by_best_kernel(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor
     count, (m, n) = vectors.shape[0], matrix.shape
     if count > 1 and count * m * n >= _WORTH_ONEDNN and _can_use_onednn(vectors, matrix):
         return _OneDNNProduct.apply(vectors, matrix, transposed)
-    if count < 8 and m * n >= _WORTH_THREADS and m % 2 == 0 and matrix.is_contiguous():
-        # BLAS gives a thin product one thread on some processors, but a batch of two gets two.
-        halves = matrix.view(2, m // 2, n)
-        if transposed:
-            return torch.bmm(vectors.reshape(count, 2, m // 2).transpose(0, 1), halves).sum(0)
-        return torch.bmm(vectors.expand(2, -1, -1), halves.mT).transpose(0, 1).reshape(count, m)
+    if count < 8 and m * n >= _WORTH_THREADS and not (m % 2 and n % 2):
+        if m % 2 or not (n % 2 or matrix.is_contiguous()):
+            return _by_halves(vectors, matrix.mT, not transposed)
+        return _by_halves(vectors, matrix, transposed)
     return _by_matmul(vectors, matrix, transposed)
+
+
+def _by_halves(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
+    """BLAS gives a thin product one thread on some processors, but a batch of two gets two."""
+    count, (m, n) = vectors.shape[0], matrix.shape
+    halves = matrix.view(2, m // 2, n)
+    if transposed:
+        return torch.bmm(vectors.reshape(count, 2, m // 2).transpose(0, 1), halves).sum(0)
+    return torch.bmm(vectors.expand(2, -1, -1), halves.mT).transpose(0, 1).reshape(count, m)
 
 
 def _by_matmul(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:

@@ -144,9 +144,9 @@ def _sums(state: State, previous_x: Tensor, previous_r_var: Tensor, joint: bool)
     step = state.x - previous_x
     if "damping" in state.params.layer:  # which shortens the steps, but not the way still to go
         step = step / state.params.layer["damping"]
-    noises = [t.amin(-1).expand(len(step)) for t in (state.r_var, previous_r_var)]
-    sums = torch.stack([norm(step), measured_variance(state), norm(state.x), *noises])
-    values = sums.numpy(force=True).astype(np.float64)
+    noises = state.r_var.amin(-1), previous_r_var.amin(-1)
+    sums = torch.broadcast_tensors(norm(step), measured_variance(state), norm(state.x), *noises)
+    values = torch.stack(sums).numpy(force=True).astype(np.float64)
     values[:3:2] **= 2
     if joint:
         values[:] = values.sum(1, keepdims=True)
