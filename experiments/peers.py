@@ -1,4 +1,4 @@
-"""Other people's solvers, each as a function of NumPy arrays for one signal."""
+"""Other people's solvers, each as a function, mostly of NumPy arrays for one signal."""
 
 import collections
 import collections.abc
@@ -26,6 +26,17 @@ def omp(y: np.ndarray, A: np.ndarray, noise_var: float) -> np.ndarray:
     model = OrthogonalMatchingPursuit(tol=len(y) * noise_var, fit_intercept=False)
     with warnings.catch_warnings(action="ignore"):
         return model.fit(A, y).coef_
+
+
+def spams_omp(y: np.ndarray, A: np.ndarray, noise_var: float, k: float) -> Any:
+    """SPAMS's batch OMP, told the noise and the sparsity; the result is sparse, (n, batch).
+
+    y is (batch, m). A must have unit columns and Fortran order.
+    """
+    import spams
+
+    limits = {"eps": (len(A) - k) * noise_var, "L": int(0.6 * len(A))}
+    return spams.omp(np.asfortranarray(y.T), A, numThreads=torch.get_num_threads(), **limits)
 
 
 def basis_pursuit(y: np.ndarray, A: Any, noise_var: float = 0, iterations: int = 300) -> np.ndarray:

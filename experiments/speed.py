@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse
 import torch
 from jsonargparse import auto_cli
+from torch import Tensor
 
 import torchgamp as tg
 from experiments import images, peers
@@ -21,9 +22,26 @@ from experiments.timing import Call, median_seconds, operator_share, peak_megaby
 from torchgamp import operators as ops
 from torchgamp.analysis import Grid, phase_transition
 from torchgamp.matrices import FAMILIES
-from torchgamp.problems import add_noise, generator_for, paper_weights, sparse_signals, synthetic
+from torchgamp.problems import (
+    Synthetic,
+    add_noise,
+    generator_for,
+    paper_weights,
+    sparse_signals,
+    synthetic,
+)
 
-SEED = 2027
+SEED = 2031
+# n, the density or None for the paper's weights with τ = 0.5, and the batch.
+ROWS = [
+    (1000, None, 256),
+    (700, 0.1, 256),
+    (256, 0.04, 4096),
+    (1000, None, 1),
+    (700, 0.1, 1),
+    (4096, 0.02, 1),
+    (8192, None, 1),
+]
 
 
 def milliseconds(value: float) -> str:
@@ -31,63 +49,56 @@ def milliseconds(value: float) -> str:
 
 
 def against_peers(device: str) -> None:
-    header("Work", "Solver", "ms per signal", "dB", "Peak MB", "In operator", "Our speed-up")
-    for n, batch, count in ((1000, 1, 16), (1000, 256, 16), (8192, 1, 2)):
-        weights = paper_weights(n)
-        p = synthetic(n // 2, 0.5 * weights, max(batch, count), seed=SEED)
-        y, A, w = (tensor.numpy() for tensor in (p.y, p.A, weights))
-        batches, matrix = p.y.to(device).split(batch)[:count], p.A.to(device)
-        calls: dict[str, Call] = {
-            "torchgamp": lambda b=batches, A=matrix, w=weights: torch.cat(
-                [tg.solve(y, A, tg.BernoulliGauss(weights=w)).x for y in b]
-            ).cpu(),
-            "magni, float32": lambda y=y[:count], A=A, w=w: np.stack(
-                [peers.magni(one, A, w) for one in y]
-            ),
-        }
-        if n == 1000:
-            pairs = list(zip(y[:count], p.noise_var.tolist(), strict=False))
-            calls["OMP"] = lambda pairs=pairs, A=A: np.stack(
-                [peers.omp(one, A, var) for one, var in pairs]
-            )
-        found = {name: torch.as_tensor(call()) for name, call in calls.items()}
-        errors = {
-            name: tg.nmse_db(x[:count], p.x[:count]).median().item() for name, x in found.items()
-        }
-        compare(
-            f"n = {n}, {batch} at a time",
-            calls,
-            errors,
-            {name: len(x) for name, x in found.items()},
-        )
+    header("n", "Density", "Batch", "ms a signal", "dB", "Fastest peer", "ms", "dB", "Speed-up")
+    for n, density, batch in ROWS:
+        weights = paper_weights(n) if density is None else None
+        chances = torch.full((n,), density) if weights is None else 0.5 * weights
+        p = synthetic(n // 2, chances, max(batch, 16 if n < 2000 else 4), seed=SEED)
+        solver = partial(tg.solve, A=p.A.to(device), prior=tg.BernoulliGauss(weights=weights))
+        batches = p.y.to(device).split(batch)
+        calls = {"ours": lambda solver=solver, batches=batches: [solver(y).x for y in batches]}
+        errors = {"ours": tg.nmse_db(torch.cat(calls["ours"]()), p.x).median().item()}
+        for name, (call, estimates) in rivals(p, batch, weights).items():
+            calls[name], errors[name] = call, tg.nmse_db(estimates, p.x).median().item()
+        times = {name: value / len(p.y) for name, value in median_seconds(calls).items()}
+        ours, peer = times.pop("ours"), min(times, key=times.__getitem__)
+        cells = milliseconds(ours), errors["ours"], peer, milliseconds(times[peer]), errors[peer]
+        row(n, str(density or "Weights"), batch, *cells, f"{times[peer] / ours:.2f}×")
 
+
+def rivals(p: Synthetic, batch: int, weights: Tensor | None) -> dict[str, tuple[Call, Any]]:
+    """Each peer that could be the fastest, with its estimates. Only SPAMS takes a batch."""
+    norms, k = p.A.norm(dim=0), (p.x != 0).sum().item() / len(p.x)
+    y, A, unit = p.y.numpy(), p.A.numpy(), np.asfortranarray(p.A / norms)
+    parts = list(zip(p.y.split(batch), p.noise_var.split(batch), strict=True))
+
+    def spams() -> list:
+        return [peers.spams_omp(y.numpy(), unit, var.mean().item(), k) for y, var in parts]
+
+    def omp() -> np.ndarray:
+        return np.stack([peers.omp(one.numpy()[0], unit, var.item()) for one, var in parts])
+
+    def magni() -> np.ndarray:
+        return np.stack([peers.magni(one, A, weights.numpy()) for one in y])
+
+    found = {}
+    if A.shape[1] < 8000:  # beyond which OMP takes many seconds
+        found["SPAMS"] = spams, scipy.sparse.hstack(spams()).toarray().T / norms.numpy()
+    if batch == 1 and A.shape[1] < 8000:
+        found["scikit-learn"] = omp, omp() / norms.numpy()
+    if batch == 1 and weights is not None:
+        found["magni"] = magni, magni()
+    return found
+
+
+def inpainting(device: str) -> None:
+    header("256×256 from 25% of the pixels", "ms", "PSNR")
     image = images.sample("camera")
     mask = np.random.default_rng(SEED).random(image.shape) < 0.25
     methods = {"torchgamp": images.ours, "biharmonic": images.biharmonic, "SPGL1": images.spgl1}
     calls = {name: partial(method, image, mask) for name, method in methods.items()}
-    scores = {name: images.psnr(call(), image) for name, call in calls.items()}
-    compare("256×256 inpainting (PSNR)", calls, scores, dict.fromkeys(calls, 1))
-
-
-def compare(
-    work: str, calls: dict[str, Call], scores: dict[str, float], counts: dict[str, int]
-) -> None:
-    times = {name: value / counts[name] for name, value in median_seconds(calls, 7).items()}
-    for name, call in calls.items():
-        ours = name == "torchgamp"
-        ends = (
-            (f"{operator_share(call):.0%}", "")
-            if ours
-            else ("", f"{times[name] / times['torchgamp']:.1f}×")
-        )
-        row(
-            work if ours else "",
-            name,
-            milliseconds(times[name]),
-            scores[name],
-            round(peak_megabytes(call)),
-            *ends,
-        )
+    for name, value in median_seconds(calls, 3).items():
+        row(name, milliseconds(value), images.psnr(calls[name](), image))
 
 
 def solving(
@@ -242,20 +253,24 @@ def interfaces(device: str) -> None:
 
 
 def compiled(device: str) -> None:
-    header("Batch at n = 1000", "Eager, ms", "compile=True, ms", "First call, s")
-    weights = paper_weights(1000)
-    for batch in (1, 256):
-        y, A, _, _ = (t.to(device) for t in synthetic(500, 0.5 * weights, batch, seed=SEED))
-        call = partial(tg.solve, y, A, tg.BernoulliGauss(weights=weights))
+    header("n", "Batch", "Algorithm", "Eager, ms", "compile=True, ms", "Speed-up", "First call, s")
+    for n, batch, algorithm in (
+        *[(1000, batch, name) for name in ("auto", "vamp") for batch in (1, 256)],
+        (256, 4096, "auto"),
+        (8192, 1, "auto"),
+    ):
+        p = synthetic(n // 2, torch.full((n,), 0.1), batch, seed=SEED)
+        call = partial(tg.solve, p.y.to(device), p.A.to(device), algorithm=algorithm)
         first = seconds(partial(call, compile=True))
-        times = median_seconds({"eager": call, "compiled": partial(call, compile=True)})
-        row(batch, *map(milliseconds, times.values()), first)
+        eager, fused = median_seconds({"": call, "fused": partial(call, compile=True)}).values()
+        times = milliseconds(eager), milliseconds(fused), f"{eager / fused:.2f}×"
+        row(n, batch, algorithm, *times, first)
 
 
 def main(only: str = "", device: str = "cpu") -> None:
     """Run each section whose name contains `only`. Peers always run on the CPU."""
     warnings.simplefilter("ignore")
-    for section in (against_peers, features, networks, interfaces, compiled):
+    for section in (against_peers, inpainting, features, networks, interfaces, compiled):
         if only in section.__name__:
             section(device)
 

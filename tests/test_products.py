@@ -50,11 +50,11 @@ def test_many_kinds_of_problem_all_stay_compiled(monkeypatch):
 
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
     monkeypatch.setattr(compiled, "_compiled", functools.cache(compiled._compiled.__wrapped__))
-    monkeypatch.setattr(torch._dynamo.config, "recompile_limit", 2)
     for options in ({"algorithm": "vamp"}, {"blocks": 2}, {"channel": tg.AWGN(1e-4)}, {}):
         y, A, _, _ = problem()
         calls.clear()
-        result = tg.solve(y, A, max_iter=3, tol=0, compile=True, **options)
+        with torch._dynamo.config.patch(recompile_limit=2):
+            result = tg.solve(y, A, max_iter=3, tol=0, compile=True, **options)
         assert len(calls) == 3
         torch.testing.assert_close(result.x, tg.solve(y, A, max_iter=3, tol=0, **options).x)
 

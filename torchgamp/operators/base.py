@@ -108,7 +108,7 @@ class Operator(nn.Module):
         return rows.movedim(0, 1) if self.batch_shape else rows[:, 0]
 
     def sketch(self, count: int, like: Tensor) -> Tensor:
-        """`count` random combinations of the rows, (batch, count, n). Similar columns stay so."""
+        """Aᴴ times `count` random vectors, (batch, count, n), in which similar columns stay so."""
         return self.rmatvec(self.for_each_map(probes(count, self.m, like))).movedim(0, 1)
 
     def balanced(self, y: Tensor) -> "tuple[Operator, Tensor]":

@@ -68,12 +68,12 @@ class Dense(Operator):
         matrix = self.to_matrix(like).reshape(-1, self.m, self.n)
         blocks = self.m // count
         if blocks < 2:
-            return matrix
+            return matrix.conj()
         # Adding neighbouring rows with random signs takes one pass over the matrix.
         stack = matrix[:, : blocks * count].reshape(-1, count, blocks, self.n)
         folded = (probes(count, blocks, like).to(stack)[:, None] @ stack)[:, :, 0]
         folded[:, : self.m % count] += matrix[:, blocks * count :]
-        return folded
+        return folded.conj()
 
     def select(self, rows: Tensor) -> Operator:
         return Dense(self.matrix().flatten(0, -3)[rows]) if self.batch_shape else self

@@ -14,7 +14,6 @@ _PLATEAU_TIGHTENING = 2e-3
 # On an ill-conditioned A the last decibel comes in steps that are far smaller than the error.
 _SLOW_MODE_TIGHTENING = 0.016
 _DESCENT_TIGHTENING = 0.02  # reweighting takes many small steps in one direction
-_MOST_SLACK = 4.0  # times tol; a larger step never ends a run
 _STALL = 12  # iterations without a new best, after which small steps are only jitter
 _SECOND_CHECK = 6  # a check costs a third of an iteration, and few runs stop sooner
 _CLEARING = 0.8  # the factor by which r_var falls in an iteration that may yet show more entries
@@ -48,12 +47,12 @@ class Stopping:
         blocks: int,
     ) -> None:
         self.tol, self.patience, self.joint, self.shows_size = tol, patience, joint, shows_size
-        self.slow, self.rounding = has_slow_modes, _rounding(x)
+        self.tightening = _SLOW_MODE_TIGHTENING if has_slow_modes else 1.0
+        self.rounding = _rounding(x)
         self.every = 2 if x.is_cpu else 4  # on a GPU, each check also waits for the device
         self.every, self.next_check = max(1, self.every // blocks), 1
-        # Rows: the least error, its iteration, the last pace, the first error, the least pace and
-        # the last step.
-        self.records, self.last_check = np.zeros((6, len(x))), 0
+        # Rows: the least error, its iteration, the last pace, the first error and the least pace.
+        self.records = np.zeros((5, len(x)))
         self.records[[0, 4]] = np.inf
 
     def drop(self, done: np.ndarray) -> None:
@@ -62,12 +61,12 @@ class Stopping:
     def judge(
         self, iteration: int, state: State, previous_x: Tensor, previous_r_var: Tensor
     ) -> Decision:
-        least, least_at, earlier_pace, scale, least_pace, earlier_step = self.records
+        least, least_at, earlier_pace, scale, least_pace = self.records
         step, variance, energy, noise, earlier_noise = _sums(
             state, previous_x, previous_r_var, self.joint
         )
         error = variance + step  # an estimate that still moves cannot be trusted further
-        self.next_check = max(iteration + self.every, _SECOND_CHECK * (self.every > 1))
+        self.next_check = max(iteration + self.every, _SECOND_CHECK)
         if not self.tol:  # every iteration was asked for, so the latest finite one is the answer
             finite = np.isfinite(error + energy)
             return Decision(finite, np.zeros_like(finite), ~finite)
@@ -78,11 +77,7 @@ class Stopping:
         # run crawls for a long time before it finds the signal. So unless the fit is good and
         # the steps are dying away, or lead nowhere, the tolerance is far tighter.
         pace, waited = step / (variance + 1e-300), iteration - least_at
-        # Steps that die away quickly leave less than their own size to gain.
-        decay = (earlier_step / (step + 1e-300)) ** (1 / (iteration - self.last_check))
-        slack = _SLOW_MODE_TIGHTENING if self.slow else (decay - 1).clip(1, _MOST_SLACK)
-        slack = np.where(waited > _STALL, _MOST_SLACK, slack * (pace < 0.5 * earlier_pace))
-        earlier_step[:], self.last_check = step, iteration
+        slack = np.where(waited > _STALL, 4.0, self.tightening * (pace < 0.5 * earlier_pace))
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
         diverged = ~(np.isfinite(error) & (error <= _BLOW_UP * scale))
         error = error if self.shows_size else error / (energy + 1e-300)

@@ -27,6 +27,7 @@ DIFFUSE_SLACK = 5.0
 BOLD = (0.9, 0.78)
 BOLD_PATIENCE = 3  # times the usual, since the error stands still in the bottleneck
 WARY = 1.7  # an inflation that keeps a run from settling on wrong points early
+COSTLY_ROWS = 256  # from which a factorisation in each iteration is worth trying to avoid
 RESTARTS = 8  # of each kind; later ones seldom find what these have missed
 # Dampings. Even a random A rings without any, and each retry buys stability with iterations.
 LIGHT, MODERATE, HEAVY = 0.95, 0.8, 0.5
@@ -64,7 +65,7 @@ def candidates(
     if model.prior.discrete:
         return _for_points(A, ranking, model)
     if model.prior.joint and can_factorise(model.problem.operator):
-        return _for_vectors(ranking)
+        return _for_vectors(A, ranking)
     return _for_sparse(A, ranking, model, few_rows)
 
 
@@ -115,10 +116,13 @@ def _for_points(A: MatrixFacts, ranking: Ranking, model: Model) -> Iterator[Cand
     )
 
 
-def _for_vectors(ranking: Ranking) -> Iterator[Candidate]:
-    """They share one factorisation, so being exact about similar columns costs little."""
+def _for_vectors(A: MatrixFacts, ranking: Ranking) -> Iterator[Candidate]:
+    """They share one factorisation, so being exact about similar columns is affordable."""
     doubts = ranking.doubts
-    exact = Candidate(VAMPLayer, HEAVY, doubts.failed.copy(), centred=True, by_entry=True)
+    if A.operator.m >= COSTLY_ROWS:
+        iid = A.looks_random & A.even_columns & ~A.has_empty_columns
+        yield Candidate(GAMPLayer, MODERATE, iid, centred=True)
+    exact = Candidate(VAMPLayer, HEAVY, doubts.any(), centred=True, by_entry=True)
     yield exact
     # With few vectors on a fine grid it can blow up, or give up and find nothing.
     yield exact._replace(signals=doubts.failed | (ranking.active() == 0), after_sbl=True)

@@ -84,19 +84,19 @@ class MatrixFacts:
         m, n = operator.m, operator.n
         if operator.unstacked().row_gains(like) is not None:
             return np.full(1, np.inf), np.zeros(1, dtype=bool)
-        vectors = probes(math.ceil(_PROBED_ROWS / m), n, like).clone()
-        vectors[:, 0] *= 0.5**0.5  # so that no row of whole numbers sums to zero
-        images = operator.matvec(
-            operator.for_each_map(vectors) if operator.batch_shape else vectors
-        )
-        back, there = (
-            abs2(t).numpy(force=True).reshape(len(vectors), -1, t.shape[-1])
-            for t in (operator.rmatvec(images), images)
+        # Sums of the sketch's rows are Aᴴ times random signs, at no further pass over A.
+        signs = probes(math.ceil(_PROBED_ROWS / m), self.sketch.shape[1], like).to(self.sketch)
+        vectors = (signs @ self.sketch).transpose(0, 1)  # (probes, maps, n)
+        vectors[..., 0] *= 0.5**0.5  # so that no row of whole numbers sums to zero
+        images = operator.matvec(vectors if operator.batch_shape else vectors[:, 0])
+        there, back = (
+            abs2(t).numpy(force=True).reshape(len(signs), -1, t.shape[-1])
+            for t in (vectors, images)
         )
         mean_gain = self.squared_norm.numpy(force=True)[:, 0] / m
         spread = back.sum((0, 2)) / (there.sum((0, 2)) * mean_gain + 1e-30)
         spread = np.where(spread > 1 + ORTHOGONAL * m / n, spread / (1 + m / n), np.inf)
-        return spread, (there == 0).all(0).any(-1)
+        return spread, (back == 0).all(0).any(-1)
 
     @functools.cached_property
     def even_columns(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2
+from torchgamp._utils.numerics import abs2, abs2_
 from torchgamp._utils.tensors import at_once, indices, on_host
 from torchgamp.layers import State
 
@@ -105,7 +105,7 @@ def _similar(columns: Tensor) -> np.ndarray:
     pairs = [np.zeros((2, 0), dtype=int)]
     for start in range(0, len(columns), _BLOCK):
         block = columns[start : start + _BLOCK + _BLOCK // 32]
-        overlaps = (block[:_BLOCK] @ block.mH).abs().fill_diagonal_(0)
-        if overlaps.max().item() > TWINS:
-            pairs.append(start + (overlaps.triu() > TWINS).nonzero().numpy(force=True).T)
+        overlaps = abs2_(block[:_BLOCK] @ block.mH).fill_diagonal_(0)
+        if overlaps.amax().item() > TWINS**2:
+            pairs.append(start + (overlaps.triu() > TWINS**2).nonzero().numpy(force=True).T)
     return order[np.concatenate(pairs, 1)]
