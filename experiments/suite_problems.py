@@ -96,6 +96,7 @@ def draw(seed, index):
         snr=pick([0, 10, 20, 30, 40, 60, np.inf]), dtype=pick(["float32", "float64"]),
     )  # fmt: skip
     A, g = MATRICES[about.matrix](rng.standard_normal((m, n)), rng), rng.standard_normal(k)
+    A[0, 0] += not A.any()  # a tiny binary matrix may come out empty
     values = {
         "signs": np.sign(g), "ones": np.ones(k), "laplace": rng.laplace(size=k), "positive": abs(g),
         "heavy": rng.standard_t(1.5, k), "wide": np.sign(g) * 10 ** rng.uniform(-2, 0, k),

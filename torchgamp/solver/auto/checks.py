@@ -30,7 +30,7 @@ SIGNIFICANT = 6.0
 NEGLIGIBLE = 0.25
 # Fewer active entries than this let EM fit a channel's noise to the few measurements that bind.
 FEW_ACTIVE = 2.5
-SETTLED_MEAN = 16  # active entries, from which the error of a fitted mean no longer matters
+SETTLED_MEAN = 16  # active entries, from which EM cannot fit a slab or the noise to a few of them
 TIGHT = max(OFF_CENTRE)  # a mean over the root mean square; the sampler allows no narrower slab
 SHARP = 1e-4  # r_var over the square of an entry, below which the noise can hide little
 

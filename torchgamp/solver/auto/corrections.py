@@ -6,7 +6,7 @@ import torch
 from torchgamp._utils.numerics import abs2, mean_abs2, tiny
 from torchgamp._utils.tensors import on_host
 from torchgamp.layers import Layer, State
-from torchgamp.solver.auto.checks import SETTLED_MEAN, Doubts, is_crowded
+from torchgamp.solver.auto.checks import Doubts, is_crowded
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.similarity import shared_between_twins, twins
@@ -15,18 +15,19 @@ from torchgamp.solver.result import Status
 
 
 def for_fitted_mean(state: State, model: Model) -> State:
-    """A slab that has closed in on k entries knows its own mean only to r_var/k.
-
-    If y is zero throughout, there is no mean at all.
+    """A slab that has closed in on k entries knows its mean only to r_var/k, and its variance to
+    r_var/√(2k). If y is zero throughout, there is no mean at all.
     """
-    problem = model.problem
-    counts = state.support.sum(-1, keepdim=True)
-    few = counts < SETTLED_MEAN
-    if not (model.fits_a_mean and few.any()):
+    if not model.fits_a_mean:
+        return state
+    counts, energy = state.support.sum(-1, True).clamp_min(1), model.problem.energy
+    share = torch.minimum(counts, (2 * counts).sqrt()).reciprocal()
+    narrow = state.x_var.sum(-1, True) < 2 * share * counts * state.r_var.amax(-1, True)
+    if not (narrow | (energy <= tiny(energy))).any():
         return state
     r_var = torch.minimum(state.r_var, abs2(state.x).amax(-1, keepdim=True))
-    x_var = torch.maximum(state.x_var, state.support * r_var * (few / counts.clamp_min(1)))
-    return state._replace(x=state.x * (problem.energy > tiny(counts)), x_var=x_var)
+    x_var = torch.maximum(state.x_var, state.support * r_var * (share * narrow))
+    return state._replace(x=state.x * (energy > tiny(energy)), x_var=x_var)
 
 
 def for_inflation(state: State, layer: Layer, model: Model) -> State:
