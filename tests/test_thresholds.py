@@ -13,6 +13,7 @@ from experiments.suite_problems import PRIORS, draw
 from tests.helpers import problem
 from torchgamp.framing import pose
 from torchgamp.layers import State
+from torchgamp.matrices import FAMILIES
 from torchgamp.solver.auto import checks, matrix, sampled, similarity
 from torchgamp.solver.sampling import slabs
 from torchgamp.solver.sampling.draws import Draws
@@ -88,6 +89,13 @@ def decaying_weights(seed):
     return tg.solve(p.y[0], p.A, tg.BernoulliGauss(weights=weights)), p.x[0]
 
 
+def one_huge_entry(seed):
+    rng = np.random.default_rng(seed)
+    A = FAMILIES["binary"](100, 200, tg.problems.generator_for(1)).numpy()
+    x = np.r_[1e6, rng.normal(size=10), np.zeros(189)]
+    return tg.solve(A @ x + 0.02 * rng.normal(size=100), A), x
+
+
 def below(decibels):
     return lambda result, x: tg.nmse_db(result.x, x) < decibels
 
@@ -132,24 +140,24 @@ def within(iterations):
 THRESHOLDS = [
     ("solver.sampling.run", "RARE", 0, from_suite, 513, claimed),
     ("solver.auto.refine", "SAMPLER_SLACK", 0, from_suite, 107, honest),
-    ("solver.auto.candidates", "BOLD", (), too_certain_weights, 16, solved),
+    ("solver.auto.candidates", "BOLD", (), too_certain_weights, 0, solved),
     ("priors.calibrated", "_MAX_RATE", 1e9, reversed_weights, 3, below(-38)),
     ("priors.calibrated", "FIRST_SPAN", 1e3, decaying_weights, 5, solved),
     ("solver.auto.candidates", "DENSE", 1, from_suite, 827, calibrated),
     ("solver.auto.checks", "FEW_ACTIVE", 0, from_suite, 329, solved),
-    ("solver.auto.checks", "LUCK", -math.inf, from_suite, 2346, honest),
+    ("solver.auto.checks", "LUCK", -math.inf, from_suite, 549, honest),
     ("solver.auto.checks", "POOR_FIT", math.inf, wide_labels, 26, spread_out),
     ("solver.auto.checks", "SHARP", 0, all_alike, 0, by("gamp")),
     ("solver.auto.checks", "TIGHT", 2, alike_by_chance, 1, by("sampling")),
     ("solver.auto.checks", "SIGNIFICANT", math.inf, from_suite, 439, honest),
-    ("solver.auto.corrections", "SETTLED_MEAN", 0, from_suite, 230, honest),
+    ("solver.auto.checks", "SETTLED_MEAN", 0, from_suite, 1683, honest),
     ("solver.auto.exact", "MAX_CASES", 2**16, all_given(16, 0.01), 0, not_by("enumeration")),
     ("solver.auto.exact", "_LEAST_NOISE", 0, all_given(12, 1e-30), 0, claimed),
     ("solver.auto.matrix", "ALIKE", 1, from_suite, 192, solved),
     ("solver.auto.matrix", "LOW_RANK", 0, from_suite, 2164, solved),
     ("solver.auto.matrix", "ORTHOGONAL", -1, hard("DCT rows"), 0, by("vamp")),
     ("solver.auto.matrix", "SPREAD", math.inf, hard("condition number 100"), 0, within(45)),
-    ("solver.auto.matrix", "UNEVEN", math.inf, from_suite, 1088, within(60)),
+    ("solver.auto.matrix", "UNEVEN", math.inf, from_suite, 949, within(40)),
     ("solver.auto.candidates", "DIFFUSE_SLACK", 0, wide_labels, 26, spread_out),
     ("solver.auto.search", "FEW_ROWS", 0, from_suite, 498, within(100)),
     ("solver.auto.candidates", "MANY_ACTIVE", math.inf, hard("AR(1) columns, 0.9"), 0, by("vamp")),
@@ -162,7 +170,7 @@ THRESHOLDS = [
     ("solver.sampling.run", "TEMPERATURE", 1e-3, from_suite, 681, honest),
     ("solver.sampling.run", "UNSOLVED", math.inf, from_suite, 2617, solved),
     ("solver.sampling.slabs", "RESCALING_COST", 0, from_suite, 120, honest),
-    ("solver.auto.search", "BINARY_SLACK", 1, wide_labels, 4, within(60)),
+    ("solver.auto.search", "BINARY_SLACK", 1, wide_labels, 2, within(80)),
     ("solver.sampling.supports", "_SPARSITY", -1, from_suite, 288, solved),
     ("solver.sampling.sampler", "_FITTED_WEIGHTS", -20, from_suite, 501, solved),
     ("solver.sampling.chains", "TIE", 0, from_suite, 1554, honest),
@@ -172,10 +180,10 @@ THRESHOLDS = [
     ("solver.auto.matrix", "OVER_CHANCE", 0, from_suite, 24, by("vamp")),
     ("solver.auto.matrix", "FEW_TERMS", 1e-9, from_suite, 665, honest),
     ("solver.auto.candidates", "FEW_COLUMNS", 0, from_suite, 709, honest),
-    ("solver.auto.candidates", "LIGHT", 1, from_suite, 78, within(30)),
+    ("solver.auto.candidates", "LIGHT", 1, from_suite, 542, within(30)),
     ("solver.auto.candidates", "MODERATE", 1, from_suite, 198, within(50)),
     ("solver.auto.candidates", "HEAVY", 1, from_suite, 507, within(90)),
-    ("layers.evidence", "PARAMETER_COST", 0, from_suite, 771, solved),
+    ("layers.evidence", "PARAMETER_COST", 0, from_suite, 115, calibrated),
     ("solver.sampling.slabs", "_CENTRED", 1e-9, from_suite, 11, claimed),
     ("solver.sampling.slabs", "_TYPICAL_SHARE", 1e-12, from_suite, 49, solved),
     ("solver.sampling.slabs", "_CONCENTRATIONS", np.ones(1), from_suite, 747, claimed),
@@ -183,15 +191,17 @@ THRESHOLDS = [
     ("solver.sampling.chains", "MOVES", 3, from_suite, 49, solved),
     ("solver.sampling.noise", "_DAMPING", 1, from_suite, 926, solved),
     ("solver.sampling.neighbourhood", "_PASSES", 1, hard("AR(1) columns, 0.9"), 1, by("vamp")),
-    ("solver.auto.candidates", "BOLD_PATIENCE", 1, near_the_transition, 57, solved),
+    ("solver.auto.candidates", "BOLD_PATIENCE", 1, near_the_transition, 71, solved),
     ("solver.auto.matrix", "_PROBED_ROWS", 1, from_suite, 46, by("gamp")),
     ("solver.auto.matrix", "_SKETCH_ROWS", 2, from_suite, 12, by("gamp")),
     ("solver.auto.matrix", "MAX_STORED", 0, from_suite, 49, solved),
     ("solver.auto.models", "_REFITS", 0, from_suite, 14, counts_its_entries),
     ("channels.outliers", "STEEP", 0, lambda index: from_suite(index, 505), 2602, honest),
     ("solver.auto.similarity", "FEW_PAIRS", 0, lambda index: from_suite(index, 606), 69, honest),
-    ("solver.stopping", "_GOOD_FIT", math.inf, from_suite, 231, solved),
+    ("solver.sampling.hidden", "AGREEMENT", 0, lambda index: from_suite(index, 606), 2440, solved),
+    ("solver.stopping", "_GOOD_FIT", math.inf, from_suite, 1657, solved),
     ("solver.stopping", "_PLATEAU_TIGHTENING", 1, from_suite, 231, solved),
+    ("solver.stopping", "_CLEARING", 0, one_huge_entry, 36, below(-140)),
     ("solver.stopping", "_STALL", math.inf, from_suite, 431, within(40)),
 ]
 
@@ -204,6 +214,21 @@ def test_it_is_needed(module, name, off, run, seed, holds, monkeypatch):
     monkeypatch.setattr(slabs, "_hyperprior", slabs._hyperprior.__wrapped__)  # which is cached
     monkeypatch.setattr(importlib.import_module(f"torchgamp.{module}"), name, off)
     assert not holds(*run(seed))
+
+
+def test_a_slab_that_has_closed_in_on_blurred_entries_is_doubted():
+    assert honest(*from_suite(97, 606))
+
+
+def test_many_rows_spare_vectors_the_factorisations(monkeypatch):
+    A, x = problem(1, 256, 300).A, torch.randn(4, 300) * (torch.arange(300) < 30)
+    y, prior = x @ A.T + 0.01 * torch.randn(4, 256), tg.BernoulliGauss(support=tg.Joint())
+    result = tg.solve(y, A, prior)
+    assert result.algorithm == "gamp"
+    monkeypatch.setattr("torchgamp.solver.auto.candidates.COSTLY_ROWS", math.inf)
+    exact = tg.solve(y, A, prior)
+    assert exact.algorithm == "vamp"
+    assert tg.nmse_db(result.x, x, 2) < tg.nmse_db(exact.x, x, 2) + 0.5
 
 
 def test_a_slightly_wrong_r_var_is_no_missing_scale_however_long_x_is(monkeypatch):
