@@ -19,7 +19,7 @@ Call = Callable[[], Any]
 
 def now() -> float:
     """The time at which all work that has been launched is done."""
-    if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+    if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
 
@@ -75,8 +75,6 @@ def operator_share(call: Call) -> float:
         return wrapper
 
     with ExitStack() as stack:
-        # Products inside a replayed CUDA graph could not be timed.
-        stack.enter_context(mock.patch("torchgamp.solver.iterate.can_replay", return_value=False))
         for kind in (Operator, Dense):
             for name in ("matvec", "rmatvec"):
                 stack.enter_context(mock.patch.object(kind, name, timed(getattr(kind, name))))

@@ -1,3 +1,5 @@
+import os
+import signal
 import subprocess
 import sys
 
@@ -96,9 +98,9 @@ def test_solve_applies_a_model(tmp_path):
         ("a.npz --out a.npz", "would overwrite"),
         ("a.npz --algorithm omp", "algorithm"),
         ("missing.mat", "does not exist"),
-        ("broken.mat", "damaged"),
+        ("broken.mat", "cannot be read as a .mat file"),
         ("module.pt", "plain arrays"),
-        ("a.csv", "must end in"),
+        ("a.xyz", "must end in"),
     ],
 )
 def test_failures_are_one_line_and_harm_no_file(arguments, message, tmp_path, monkeypatch, capsys):
@@ -134,3 +136,45 @@ def test_importing_and_help_stay_light():
     ).stdout
     assert "phase-transition" in printed
     assert printed.endswith("set()\n")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "phase-transition --grid.rho_step 1e-9",
+        "phase-transition --grid.trials 1000000000",
+        "phase-transition --grid.n 1000000000",
+        "train --data SyntheticData --model.layers 1000000000",
+        "train --data SyntheticData --data.n 1000000000",
+        "train --data SymbolData --data.batch_size 1000000000",
+    ],
+)
+def test_absurd_sizes_are_refused_with_the_limit(arguments, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(arguments.split()) == 1
+    assert "the limit is" in capsys.readouterr().err
+
+
+def test_a_saved_network_is_no_checkpoint(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    tg.save(tg.Unrolled(A), "net.pt")
+    command = "train --data SyntheticData --model.tau.learn 0.2 --ckpt_path net.pt"
+    assert main(command.split()) == 1
+    assert "give a .ckpt file" in capsys.readouterr().err
+
+
+def test_ctrl_c_ends_a_command_in_one_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("torchgamp.cli.demo.solve", lambda *_: signal.raise_signal(signal.SIGINT))
+    assert main(["demo", f"--out={tmp_path / 'demo.png'}"]) == 130
+    assert capsys.readouterr().err == "torchgamp: interrupted\n"
+
+
+def test_output_that_has_no_greek_letters(tmp_path):
+    code = (
+        "import contextlib; from torchgamp.cli import main\n"
+        "with contextlib.suppress(SystemExit): main(['phase-transition', '--help'])\n"
+        "exit(main('phase-transition --grid.n 40 --grid.deltas [0.5] --solvers [amp]'.split()))"
+    )
+    windows = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=windows, check=True)
+    assert (tmp_path / "runs" / "phase_transition.png").exists()

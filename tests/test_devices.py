@@ -93,7 +93,8 @@ def test_replaying_changes_no_result(name, monkeypatch):
     if not HAS_CUDA:
         monkeypatch.setattr(steps, "recorded", lambda work, device: work)
         monkeypatch.setattr(iterate, "can_replay", lambda *_: True)
-    replayed = tg.solve(y, A, **options)
+    monkeypatch.setattr(iterate, "compiled_step", lambda layer, *_: layer)
+    replayed = tg.solve(y, A, compile=True, **options)
     monkeypatch.setattr(iterate, "can_replay", lambda *_: False)
     wanted = tg.solve(y, A, **options) if HAS_CUDA else on_the_cpu(name)
     assert (replayed.iterations == wanted.iterations).all()
@@ -104,10 +105,11 @@ def test_replaying_changes_no_result(name, monkeypatch):
 def test_recordings_are_made_and_leave_nothing_behind(monkeypatch):
     made, record = [], steps.recorded
     monkeypatch.setattr(steps, "recorded", lambda *what: made.append(1) or record(*what))
+    monkeypatch.setattr(iterate, "compiled_step", lambda layer, *_: layer)
     reserved = []
     for seed in range(30):
         y, A, _, _ = problem(1 + seed % 7, seed=seed)
-        tg.solve(y.cuda(), A.cuda())
+        tg.solve(y.cuda(), A.cuda(), compile=True)
         reserved.append(torch.cuda.memory_reserved())
     assert len(made) >= 30
     assert reserved[-1] <= reserved[9] + 2**22

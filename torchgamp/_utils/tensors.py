@@ -37,6 +37,14 @@ def as_tensor(value: Any, name: str) -> Tensor:
     return torch.from_numpy(array)
 
 
+def as_sparse_tensor(matrix: Any, name: str) -> Tensor:
+    """From a SciPy sparse matrix."""
+    coo = matrix.tocoo()
+    indices = torch.stack([as_tensor(coo.row, name), as_tensor(coo.col, name)])
+    with torch.sparse.check_sparse_tensor_invariants():
+        return torch.sparse_coo_tensor(indices, as_tensor(coo.data, name), coo.shape)
+
+
 def can_inspect(x: Tensor) -> bool:
     """Whether Python may branch on the values of `x`: not while tracing, on `meta`, nor under a
     `torch.func` transform.

@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from torchgamp import problems
 from torchgamp._utils.files import atomic_path
+from torchgamp._utils.limits import MOST_ENTRIES, require_at_most
 from torchgamp._utils.numerics import sum_abs2
 from torchgamp.analysis.logistic import Transition, fit_transition
 from torchgamp.analysis.solvers import SOLVERS, Solver
@@ -22,6 +23,7 @@ from torchgamp.operators.products import multiply
 from torchgamp.solver.result import ConvergenceWarning
 
 FORMAT = 1
+_MOST_STEPS = 10_000
 
 
 @dataclass
@@ -137,6 +139,11 @@ def phase_transition(
     Each finished column is added to the JSON file `out`, and columns found there are skipped.
     Of `world_size` processes that share `out`, this one runs the columns of its `rank`.
     """
+    steps = (grid.rho_max - (grid.rho_min or 0)) / grid.rho_step
+    require_at_most(steps, _MOST_STEPS, "the number of steps of rho_step")
+    require_at_most(grid.n**2 * max(grid.deltas), MOST_ENTRIES, "the size of A, delta·n²,")
+    column = len(grid.rhos) * grid.trials * grid.n
+    require_at_most(column, MOST_ENTRIES // 8, "the size of a batch, trials·n/rho_step,")
     if not isinstance(solvers, Mapping):
         if unknown := set(solvers) - SOLVERS.keys():
             raise ValueError(f"solvers must be among {list(SOLVERS)}, not {unknown.pop()!r}")

@@ -2,21 +2,25 @@
 
 import argparse
 import importlib
+import io
 import sys
 import warnings
 from collections.abc import Sequence
 
 _COMMANDS = {
     "demo": "solve the paper's problem with and without weights",
-    "solve": "recover x from a .npz, .mat or .pt file",
+    "solve": "recover x from a matrix and its measurements",
     "inpaint": "fill in the missing pixels of an image",
     "train": "train an unrolled network from a config",
-    "phase-transition": "sweep (δ, ρ) and draw the paper's Figure 1",
+    "phase-transition": "sweep the sizes m/n and k/m, and draw the paper's Figure 1",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # redirected on Windows, it has no Greek letters
+            stream.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
         prog="torchgamp",
         description="Sparse recovery by message passing.",
@@ -26,11 +30,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of those below")
     parser.add_argument("options", nargs=argparse.REMAINDER, help="see torchgamp COMMAND --help")
     chosen = parser.parse_args(argv)
-    command = importlib.import_module(f"torchgamp.cli.{chosen.command.replace('-', '_')}")
     try:
+        command = importlib.import_module(f"torchgamp.cli.{chosen.command.replace('-', '_')}")
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _report("warning", message)
             command.main(chosen.options)
+    except KeyboardInterrupt:
+        print("torchgamp: interrupted", file=sys.stderr)
+        return 130
     except Exception as error:  # torch and Lightning have their own kinds for a user's mistakes
         _report("error", error)
         return 1

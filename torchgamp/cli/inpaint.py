@@ -1,14 +1,16 @@
 """`torchgamp inpaint`."""
 
+import itertools
 from pathlib import Path
 
-import imageio.v3 as iio
 import numpy as np
+from PIL import Image
+from tifffile import TiffWriter
 
 from torchgamp import inpaint
-from torchgamp._utils.arrays import read_image
 from torchgamp._utils.files import atomic_path
 from torchgamp._utils.progress import PATIENT
+from torchgamp._utils.reading import read_images, read_masks
 from torchgamp.cli.options import call, check_output
 
 _EXACT = (".npy", ".tif", ".tiff")
@@ -22,18 +24,30 @@ def run(image: str, *, mask: str, out: str, uncertainty: str | None = None) -> N
     """Fill in the missing pixels of an image.
 
     Args:
-        image: a PNG, TIFF or .npy file, grey or colour.
-        mask: a file of the same size, non-zero at the measured pixels.
+        image: a picture or a .npy file, grey or colour. Each page is filled on its own.
+        mask: a file of the same size, white or non-zero at the measured pixels.
         out: the result. A .npy file keeps the values' scale, and a picture their type too.
         uncertainty: a .npy or TIFF file for the expected error of each pixel.
     """
     check_output(out, "--out", (".png", *_EXACT), image, mask)
     check_output(uncertainty, "--uncertainty", _EXACT, image, mask, out)
-    pixels = read_image(image)
-    result = inpaint(pixels, read_image(mask), uncertainty is not None, PATIENT)
-    _write(_stored_like(result.image.numpy(), pixels.dtype, Path(out).suffix.lower()), out)
-    if uncertainty is not None and result.deviation is not None:
-        _write(result.deviation.numpy(), uncertainty)
+    pages, suffix = read_images(image), Path(out).suffix.lower()
+    masks = pages if Path(mask) == Path(image) else read_masks(mask)
+    if len(masks) not in (1, len(pages)):
+        raise ValueError(
+            f"--mask has {len(masks)} pages and {image} has {len(pages)}; give one mask for all "
+            "pages, or one for each"
+        )
+    if len(pages) > 1 and suffix == ".png":
+        raise ValueError(f"{image} has {len(pages)} pages, which PNG cannot hold; use --out X.tif")
+    filled, deviations = [], []
+    for page, measured in zip(pages, itertools.cycle(masks)):
+        result = inpaint(page, measured, uncertainty is not None, PATIENT)
+        filled.append(_stored_like(result.image.numpy(), page.dtype, suffix))
+        deviations += [] if result.deviation is None else [result.deviation.numpy()]
+    _write(filled, out)
+    if uncertainty is not None:
+        _write(deviations, uncertainty)
 
 
 def _stored_like(values: np.ndarray, dtype: np.dtype, suffix: str) -> np.ndarray:
@@ -53,11 +67,19 @@ def _stored_like(values: np.ndarray, dtype: np.dtype, suffix: str) -> np.ndarray
     return values.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
-def _write(values: np.ndarray, path: str) -> None:
+def _write(pages: list[np.ndarray], path: str) -> None:
     with atomic_path(path) as scratch:
         if scratch.suffix.lower() == ".npy":
             with scratch.open("wb") as file:
-                np.save(file, values)
+                np.save(file, np.stack(pages) if len(pages) > 1 else pages[0])
+        elif scratch.suffix.lower() == ".png":
+            Image.fromarray(pages[0].squeeze(2) if pages[0].shape[2:] == (1,) else pages[0]).save(
+                scratch
+            )
         else:
-            iio.imwrite(scratch, values)
+            with TiffWriter(scratch) as tiff:
+                for page in pages:
+                    colours = "rgb" if page.shape[2:] in ((3,), (4,)) else "minisblack"
+                    layout = "contig" if page.shape[2:] > (1,) else None
+                    tiff.write(page, photometric=colours, planarconfig=layout, metadata=None)
     print(f"Saved {path}")

@@ -1,6 +1,7 @@
 """Options from a function's signature, and checks that commands share."""
 
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,13 @@ def call(command: Callable[..., None], name: str, argv: list[str], **flags: str)
     parser = ArgumentParser(prog=f"torchgamp {name}", description=summary, exit_on_error=False)
     parser.add_argument("--config", action="config", help="a YAML file of these options")
     parameters = inspect.signature(command).parameters.values()
-    positional = {p.name for p in parameters if p.kind is not p.KEYWORD_ONLY}
-    keywords = {p.name for p in parameters} - positional
-    parser.add_function_arguments(command, as_group=False, as_positional=True, skip={*keywords})
-    parser.add_function_arguments(command, as_group=False, skip={*positional, *flags})
+    positional = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
+    for each in positional:  # jsonargparse would make an option of one that has a default
+        line = re.search(rf"{each.name}: (.*)", command.__doc__ or "")
+        count = "?" if each.default is None else None
+        parser.add_argument(each.name, nargs=count, help=line and line[1])
+    skipped = {*(each.name for each in positional), *flags}
+    parser.add_function_arguments(command, as_group=False, skip={*skipped})
     for flag, text in flags.items():
         parser.add_argument(f"--{flag}", action=ActionYesNo, default=False, help=text)
     values: Any = parser.instantiate(parser.parse_args(argv))

@@ -21,7 +21,7 @@ def run(
     accelerator: str = "cpu",
     devices: int | None = None,
 ) -> None:
-    """Sweep (δ, ρ), print each solver's transition and draw them.
+    """Sweep m/n and k/m, print each solver's transition and draw them.
 
     Args:
         grid: the problems.
@@ -43,7 +43,7 @@ def run(
     elif not _run_shared(grid, solvers, out, accelerator, devices):
         return
     sweep = load_sweep(out)
-    print("δ".ljust(12), *(f"{delta:5.2f}" for delta in grid.deltas))
+    print("m/n".ljust(12), *(f"{delta:5.2f}" for delta in grid.deltas))
     for name in solvers:
         print(name.ljust(12), *(f"{fit.rho:5.2f}" for fit in sweep.transitions(name).values()))
     plot_sweep(sweep, figure)

@@ -1,45 +1,84 @@
-"""Finding the matrix and the measurements among a file's arrays, whichever way they lie."""
+"""Finding the matrix and the measurements among the arrays, whichever way they lie."""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
 
 from torch import Tensor
 
-from torchgamp._utils.arrays import describe, pick
+from torchgamp._utils.reading import Arrays, describe, located, pick, read_arrays
+from torchgamp._utils.reading.arrays import WHOLE
 
-Arrays = dict[str, Tensor]
 
+class Sources:
+    """The arrays that each option may mean: NAME in `file`, PATH, or PATH:NAME."""
 
-def choose(
-    arrays: Arrays, matrix: str | None, measurements: str | None, taken: set
-) -> tuple[str, str]:
-    """The names of A and y: those given, or else the only pair whose shapes fit."""
-    for name, option in ((matrix, "--matrix"), (measurements, "--measurements")):
+    def __init__(self, file: str | None) -> None:
+        self.file, self.read = file, functools.cache(read_arrays)
+
+    def candidates(self, given: str | None, option: str, taken: list[Tensor]) -> Arrays:
+        """By how they are reported. If no name is given, those that are not `taken` already."""
+        path, name = self._located(given, option)
+        arrays, lead = self.read(path), "" if path == self.file else f"{path}:"
         if name is not None:
-            pick(arrays, name, option)
-    if matrix is not None and measurements is not None:
-        return matrix, measurements
-    free = [name for name in arrays if name not in taken]
-    pairs = [
-        (a, y)
-        for a in ([matrix] if matrix else free)
-        for y in ([measurements] if measurements else free)
-        if a != y and _fits(arrays[a].squeeze(), arrays[y].squeeze())
+            return {lead + name: pick(arrays, name, option)}
+        if WHOLE in arrays and lead:
+            return {path: arrays[WHOLE]}
+        return {lead + k: v for k, v in arrays.items() if all(v is not other for other in taken)}
+
+    def one(self, given: str | None, option: str) -> Tensor | None:
+        if given is None:
+            return None
+        path, name = self._located(given, option)
+        return pick(self.read(path), name, option)
+
+    def _located(self, given: str | None, option: str) -> tuple[str, str | None]:
+        if given is None and self.file is None:
+            raise ValueError(f"{option} is needed: a path or PATH:NAME; or give one FILE for all")
+        if self.file is None or given is None:
+            return located(given or self.file or "")
+        path, name = located(given)
+        is_path = given not in self.read(self.file) and (name or Path(path).is_file())
+        return (path, name) if is_path else (self.file, given)
+
+
+class Pair(NamedTuple):
+    matrix: str
+    measurements: str
+    transposed: bool  # A is stored with one column for each measurement
+
+
+def choose(matrices: Arrays, measurements: Arrays) -> Pair:
+    """The only pair whose shapes fit, or else the one that their names or a wide A single out."""
+    fitting = [
+        Pair(a, y, len(A) not in _sizes(values))
+        for a, A in matrices.items()
+        for y, values in measurements.items()
+        if A is not values and A.ndim == 2 and _fits(A, values, len(matrices) == 1)
     ]
-    pairs = [pair for pair in pairs if [n.rpartition(".")[2] for n in pair] == ["A", "y"]] or pairs
-    if len(pairs) != 1:
-        found = "Several pairs of arrays could be" if pairs else "No two arrays can be"
-        raise ValueError(
-            f"{found} the matrix and its measurements; name them with --matrix and "
-            f"--measurements. The file holds: {describe(arrays)}"
-        )
-    return pairs[0]
+    pairs = [p for p in fitting if _last(p.measurements) == "y"] or fitting
+    pairs = [p for p in pairs if (_last(p.matrix), _last(p.measurements)) == ("A", "y")] or pairs
+    # Beside a tall matrix, the array that fits its rows may be x, and the other one y.
+    upright = [p for p in pairs if not p.transposed]
+    if len(upright) == 1 and len(A := matrices[upright[0].matrix]) <= A.shape[1]:
+        pairs = upright
+    if len(pairs) == 1:
+        return pairs[0]
+    found = "Several pairs of arrays could be" if pairs else "No two arrays can be"
+    found += " the matrix" + ", perhaps transposed," * any(p.transposed for p in pairs)
+    raise ValueError(
+        f"{found} and its measurements; name them with --matrix and --measurements, and check "
+        f"their sizes. There are: {describe(matrices | measurements)}"
+    )
 
 
-def choose_measurements(arrays: Arrays, name: str | None, m: int, taken: set) -> str:
+def choose_measurements(arrays: Arrays, m: int) -> str:
     """The name of y, when a model brings its own A with m rows."""
-    fitting = [n for n, a in arrays.items() if n not in taken and m in a.shape]
-    if name is None and ("y" in fitting or len(fitting) == 1):
-        return "y" if "y" in fitting else fitting[0]
-    pick(arrays, name, "--measurements")
-    return name or next(iter(arrays))
+    names = [name for name, values in arrays.items() if m in values.shape] or list(arrays)
+    names = [name for name in names if _last(name) == "y"] or names
+    if len(names) != 1:
+        raise ValueError(f"--measurements is needed; there are: {describe(arrays)}")
+    return names[0]
 
 
 def in_rows(values: Tensor, length: int, option: str, columns: bool) -> tuple[Tensor, bool]:
@@ -47,16 +86,24 @@ def in_rows(values: Tensor, length: int, option: str, columns: bool) -> tuple[Te
 
     `columns` settles a square array.
     """
-    values = values.squeeze() if values.numel() > 1 else values.flatten()
-    if values.ndim == 2 and values.shape[0] == length and (columns or values.shape[1] != length):
-        return values.T, True
-    if values.shape[-1] != length:
+    if length not in _sizes(values):
         raise ValueError(
             f"{option} has shape {tuple(values.shape)}, but the matrix needs {length} values for "
             "each signal; check the names, and that the matrix has one row for each measurement"
         )
+    values = values.to_dense().reshape(_sizes(values))
+    if values.ndim == 2 and values.shape[0] == length and (columns or values.shape[1] != length):
+        return values.T, True
     return values, False
 
 
-def _fits(A: Tensor, y: Tensor) -> bool:
-    return A.ndim == 2 and y.ndim in (1, 2) and len(A) in y.shape
+def _fits(A: Tensor, y: Tensor, only_matrix: bool) -> bool:
+    return (only_matrix or len(_sizes(A)) == 2) and any(size in _sizes(y) for size in A.shape)
+
+
+def _sizes(values: Tensor) -> list[int]:
+    return [size for size in values.shape if size != 1] or [1]
+
+
+def _last(name: str) -> str:
+    return name.replace(":", ".").rpartition(".")[2]

@@ -1,19 +1,16 @@
 """`torchgamp solve`."""
 
-from collections import Counter
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp import BernoulliGauss, Estimate, Result, Status, load, nmse_db, solve
-from torchgamp._utils.arrays import pick, read_arrays
-from torchgamp._utils.files import atomic_path
+from torchgamp import Channel, Estimate, Prior, Result, load, solve
 from torchgamp._utils.progress import PATIENT
+from torchgamp._utils.reading import located
+from torchgamp.cli import report
 from torchgamp.cli.options import call, check_output
-from torchgamp.cli.roles import choose, choose_measurements, in_rows
-from torchgamp.solver.result import expected_nmse_db
+from torchgamp.cli.roles import Sources, choose, choose_measurements, in_rows
 
 Layout = Literal["rows", "columns"]
 
@@ -29,13 +26,16 @@ def main(argv: list[str]) -> None:
 
 
 def run(
-    file: str,
+    file: str | None = None,
     *,
     matrix: str | None = None,
     measurements: str | None = None,
     truth: str | None = None,
     weights: str | None = None,
+    prior: Prior | None = None,
+    channel: Channel | None = None,
     out: str | None = None,
+    plot: str | None = None,
     model: str | None = None,
     signals_in: Layout | None = None,
     algorithm: Literal["auto", "gamp", "vamp", "sbl", "amp"] = "auto",
@@ -44,91 +44,65 @@ def run(
     real: bool = False,
     progress: bool = False,
 ) -> None:
-    """Recover x from the matrix and measurements in a file.
+    """Recover x from a matrix and its measurements.
 
     Args:
-        file: a .npz, .mat or .pt file.
-        matrix: the name of A in it.
-        measurements: the name of y, one signal or a batch.
-        truth: the name of the true x, to report the error.
-        weights: the name of the prior's weights.
+        file: a .npz, .mat, .pt or HDF5 file with several of the arrays.
+        matrix: A, as a NAME in the file, a PATH, or PATH:NAME.
+        measurements: y, one signal or a batch, in the same way.
+        truth: the true x, to report the error.
+        weights: the prior's weights.
+        prior: such as BernoulliGauss, SpikeSlab or Alphabet.
+        channel: such as AWGN, Outliers, Quantized, Logistic or Magnitude.
         out: a .npz file for x, x_var, support, the status and the parameters.
+        plot: a picture of the estimate with its error bars.
         model: a trained network to apply instead; it brings its own A.
         signals_in: how a batch is stored, if it is square.
         algorithm: left at auto, it is chosen for each signal.
         max_iter: the limit for each algorithm.
         device: such as cpu or cuda.
     """
-    check_output(out, "--out", (".npz",), file, model)
+    inputs = [located(given)[0] for given in (file, matrix, measurements, truth, weights) if given]
+    check_output(out, "--out", (".npz",), model, *inputs)
+    check_output(plot, "--plot", (".png", ".pdf", ".svg"))
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise ValueError("--device asks for CUDA, which is not available; use --device cpu")
-    arrays = {name: array.to(device) for name, array in read_arrays(file).items()}
-    net = None if model is None else load(model).to(device)
+    if model is not None and (prior is not None or channel is not None):
+        raise ValueError("--model has its own prior and channel; leave --prior and --channel out")
+    sources, net = Sources(file), None if model is None else load(model).to(device)
+    w, x = sources.one(weights, "--weights"), sources.one(truth, "--truth")
+    taken = [values for values in (w, x) if values is not None]
+    candidates = sources.candidates(measurements, "--measurements", taken)
     if net is not None and net.A is not None and matrix is None:
-        A, m, n = None, net.A.m, net.A.n
-        measurements = choose_measurements(arrays, measurements, m, {truth, weights})
+        A, matrix, m, n = None, model, net.A.m, net.A.n
+        measurements = choose_measurements(candidates, m)
     else:
-        matrix, measurements = choose(arrays, matrix, measurements, {truth, weights})
-        A = arrays[matrix]
-        if A.ndim != 2:
-            raise ValueError(f"--matrix {matrix} has shape {tuple(A.shape)}, but must be m×n")
-        m, n = A.shape
-    if arrays[measurements].shape == (m, m) and m > 1 and signals_in is None:
+        matrices = sources.candidates(matrix, "--matrix", taken)
+        matrix, measurements, transposed = choose(matrices, candidates)
+        A = (matrices[matrix].t() if transposed else matrices[matrix]).to(device)
+        matrix, (m, n) = matrix + ", transposed" * transposed, A.shape
+    if candidates[measurements].shape == (m, m) and m > 1 and signals_in is None:
         raise ValueError(f"{measurements} is square; add --signals_in rows or --signals_in columns")
-    y, columns = in_rows(arrays[measurements], m, "--measurements", signals_in == "columns")
+    y, columns = in_rows(candidates[measurements], m, "--measurements", signals_in == "columns")
 
-    def per_entry(name: str | None, option: str) -> Tensor | None:
-        return None if name is None else in_rows(pick(arrays, name, option), n, option, columns)[0]
+    def per_entry(values: Tensor | None, option: str) -> Tensor | None:
+        return None if values is None else in_rows(values, n, option, columns)[0].to(device)
 
-    w, x = per_entry(weights, "--weights"), per_entry(truth, "--truth")
+    y, w, x = y.to(device), per_entry(w, "--weights"), per_entry(x, "--truth")
     if x is not None and x.shape[:-1] not in ((), y.shape[:-1]):
         raise ValueError(f"--truth holds {len(x)} signals, which is not as many as {measurements}")
-    print(f"A: {matrix or model} ({m}×{n}), y: {measurements} ({y.numel() // m} signal(s))")
+    print(f"A: {matrix} ({m}×{n}), y: {measurements} ({y.numel() // m} signal(s))")
+    params = None if w is None else {"weights": w}
     result: Result | Estimate
     if net is None:
         options = {"real": real, "max_iter": max_iter, "progress": progress or PATIENT}
-        result = solve(y, A, BernoulliGauss(weights=w), algorithm=algorithm, **options)  # type: ignore[arg-type]
+        result = solve(y, A, prior, channel, algorithm=algorithm, params=params, **options)  # type: ignore[arg-type]
     else:
         with torch.no_grad():
-            result = net.posterior(y, A, None if w is None else {"weights": w})
-    _report(result, x, y.ndim - 1)
+            result = net.posterior(y, A, params)
+    used = prior if net is None else net.prior
+    report.summarise(result, x, y.ndim - 1 - (used is not None and used.joint))
     if out is not None:
-        _write(result, out)
-
-
-def _report(result: Result | Estimate, truth: Tensor | None, batch_ndim: int) -> None:
-    """Print one line for each figure; for a batch, its median."""
-    lines: dict[str, object] = {}
-    if isinstance(result, Result):
-        statuses = Counter(
-            Status(s).name.lower().replace("_", " ") for s in result.status.flatten().tolist()
-        )
-        lines["status"] = ", ".join(f"{count} {name}" for name, count in statuses.items())
-        lines["algorithm"] = ", ".join(np.unique(result.algorithm))
-        lines["iterations"] = result.iterations.median().item()
-    for name, value in result.params.items():
-        if value.ndim == batch_ndim:
-            lines[name] = f"{np.median(value.numpy(force=True)):.4g}"
-    lines["expected NMSE"] = (
-        f"{expected_nmse_db(result.x, result.x_var, batch_ndim).nanmedian():.1f} dB"
-    )
-    if truth is not None:
-        lines["actual NMSE"] = (
-            f"{nmse_db(result.x.flatten(batch_ndim), truth * 1.0).nanmedian():.1f} dB"
-        )
-    if batch_ndim:
-        print("medians over the batch:")
-    for name, text in lines.items():
-        print(f"  {name:14} {text}")
-
-
-def _write(result: Result | Estimate, out: str) -> None:
-    tensors = {"x": result.x, "x_var": result.x_var, "support": result.support, **result.params}
-    if isinstance(result, Result):
-        tensors |= {
-            name: getattr(result, name)
-            for name in ("status", "converged", "iterations", "log_evidence")
-        }
-    with atomic_path(out) as scratch, scratch.open("wb") as file:
-        np.savez(file, **{name: t.numpy(force=True) for name, t in tensors.items()})  # type: ignore[arg-type]
-    print(f"Saved {out}")
+        report.write(result, out)
+    if plot is not None:
+        report.draw(result, x, n, plot)

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
-from torchgamp import Unrolled, save
+from torchgamp import Unrolled, load, save
 from torchgamp.training import evaluate, learned_probabilities, plot_layers, plot_weights
 from torchgamp.training.baseline import linear_nmse_db
 from torchgamp.training.configured import ConfiguredModule
@@ -51,11 +51,23 @@ def main(argv: list[str]) -> None:
         },
     )
     net, data, trainer = cli.model.net, cli.datamodule, cli.trainer
+    _check_resumable(cli.config.ckpt_path)
     untrained = evaluate(net, data.test_dataloader())
     trainer.fit(cli.model, datamodule=data, ckpt_path=cli.config.ckpt_path, weights_only=True)
     folder = Path(trainer.log_dir or trainer.default_root_dir)  # all processes must ask for it
     if trainer.is_global_zero:
         _report(net, data, untrained, folder)
+
+
+def _check_resumable(path: str | None) -> None:
+    if path is None or not Path(path).is_file():  # Lightning has names of its own, such as "last"
+        return
+    load(path)  # which says so if it is damaged
+    if "optimizer_states" not in torch.load(path, "cpu", weights_only=True):
+        raise ValueError(
+            f"--ckpt_path {path} holds a finished network, without the optimiser's state; to "
+            "resume, give a .ckpt file from that run's checkpoints folder"
+        )
 
 
 def _report(net: Unrolled, data: SeededData, untrained: torch.Tensor, folder: Path) -> None:
@@ -75,7 +87,7 @@ def _report(net: Unrolled, data: SeededData, untrained: torch.Tensor, folder: Pa
     plot_weights(learned, folder / "weights.png", truth)
     if truth is not None and min(truth.std(), learned.std()) > 1e-4:
         correlation = torch.corrcoef(torch.stack([learned, truth.to(learned)]))[0, 1]
-        print(f"Correlation of the learned τ·w with the true profile: {correlation:.3f}")
+        print(f"Correlation of the learned tau·w with the true profile: {correlation:.3f}")
     print(f"Saved net.pt, layers.png and weights.png in {folder}")
 
 

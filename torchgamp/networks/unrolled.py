@@ -9,6 +9,7 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
 
+from torchgamp._utils.limits import require_at_most
 from torchgamp._utils.precision import without_autocast
 from torchgamp._utils.tensors import as_tensor, real_dtype
 from torchgamp.channels import Channel
@@ -21,6 +22,8 @@ from torchgamp.parameters import Learned
 from torchgamp.priors import Prior
 
 Gradient = Literal["backprop", "checkpoint", "implicit"]
+
+_MOST_LAYERS = 100_000
 
 
 class Unrolled(nn.Module):
@@ -64,6 +67,7 @@ class Unrolled(nn.Module):
         super().__init__()
         if not isinstance(layers, Integral) or layers < 1:
             raise ValueError(f"layers must be a whole number from 1 up, not {layers!r}")
+        require_at_most(layers, _MOST_LAYERS, "layers")
         if gradient not in ("backprop", "checkpoint", "implicit"):
             raise ValueError(
                 f"gradient must be 'backprop', 'checkpoint' or 'implicit', not {gradient!r}"

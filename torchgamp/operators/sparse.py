@@ -9,7 +9,7 @@ from torch import Tensor
 from torchgamp._utils.numerics import abs2
 from torchgamp._utils.tensors import (
     Stored,
-    as_tensor,
+    as_sparse_tensor,
     match_precision,
     on_each_part,
     shallow_copy,
@@ -38,11 +38,7 @@ class Sparse(Operator):
     @classmethod
     def of(cls, matrix: Any) -> "Sparse":
         """From a torch or SciPy sparse matrix."""
-        if not isinstance(matrix, Tensor):
-            coo = matrix.tocoo()
-            indices = torch.stack([as_tensor(coo.row, "A"), as_tensor(coo.col, "A")])
-            values = as_tensor(coo.data, "A")
-            matrix = torch.sparse_coo_tensor(indices, values, coo.shape, check_invariants=True)
+        matrix = matrix if isinstance(matrix, Tensor) else as_sparse_tensor(matrix, "A")
         if matrix.ndim != 2:
             raise ValueError(f"a sparse A must be (m, n), not {tuple(matrix.shape)}")
         matrix = matrix.to_sparse_coo().coalesce()

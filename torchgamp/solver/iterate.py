@@ -88,6 +88,7 @@ def _run_together(
             observe(running, steps.state)
             if iteration == 1:
                 tracked = any(t.requires_grad for t in leaves(steps.state))
+                replays = limits.compile and not (tracked or limits.history)
                 if not (tracked or limits.compile):
                     modes.enter_context(torch.inference_mode())  # which is faster
             if iteration < min(stopping.next_check, limits.max_iter):
@@ -108,11 +109,7 @@ def _run_together(
                 stopping.drop(~live)
                 best.drop(~live, steps.state)
                 running, live = running[live], live[live]
-            elif (
-                steps.resizable
-                and not (tracked or limits.history)
-                and can_replay(layer, state, steps.problem)
-            ):
+            elif steps.resizable and replays and can_replay(layer, state, steps.problem):
                 steps = ReplayedSteps(steps.step, state, steps.problem)
         state = best.gathered()
         log_evidence = layer.log_evidence(state, problem).nan_to_num(-np.inf, -np.inf, -np.inf)

@@ -10,8 +10,9 @@ from torch import Generator, Tensor
 from torch.utils.data import Dataset
 
 from torchgamp import problems
-from torchgamp._utils.arrays import pick, read_arrays
+from torchgamp._utils.limits import MOST_ENTRIES, require_at_most
 from torchgamp._utils.random import drawn
+from torchgamp._utils.reading import located, pick, read_arrays
 from torchgamp._utils.tensors import as_tensor, require_finite, working_dtype
 from torchgamp.matrices import family
 from torchgamp.operators import as_operator
@@ -19,6 +20,7 @@ from torchgamp.training.lightning import LightningDataModule
 
 Batch = dict[str, Tensor]
 MATRIX, TRAIN, VALIDATION, TEST = range(4)
+_MOST_SIGNALS = 10**7
 _ARGUMENTS = {"x": "signals", "y": "measurements"}
 
 
@@ -62,6 +64,7 @@ class SeededData(LightningDataModule):
         for name, value in {"batch_size": batch_size, "batches": batches}.items():
             if value < 1:
                 raise ValueError(f"{name} must be at least 1, not {value}")
+        require_at_most(batch_size, _MOST_SIGNALS, "batch_size")
         self.batch_size, self.batches, self.snr_db, self.seed = batch_size, batches, snr_db, seed
 
     def draw(self, generator: Generator) -> Batch:
@@ -95,6 +98,8 @@ class SeededData(LightningDataModule):
     def random_matrix(self, name: str, m: int, n: int) -> Tensor:
         if min(m, n) < 1:
             raise ValueError(f"m and n must be at least 1, not {m} and {n}")
+        require_at_most(m * n, MOST_ENTRIES, "m·n")
+        require_at_most(self.batch_size * max(m, n), MOST_ENTRIES, "batch_size·n")
         return family(name)(m, n, self.generator(MATRIX))
 
     def measured(self, x: Tensor, generator: Generator) -> Batch:
@@ -231,10 +236,9 @@ def _opened(source: Any, name: str) -> Any:
         return source
     if not isinstance(source, str | Path):
         return as_tensor(source, name)
-    path, _, key = str(source).rpartition(":")
-    if not Path(path).suffix:
-        return pick(read_arrays(source), None, f"{name} as FILE:NAME")
-    return pick(read_arrays(path), key, name)
+    path, key = located(source)
+    values = pick(read_arrays(path), key, name)
+    return as_operator(values) if name == "A" and values.is_sparse else values.to_dense()
 
 
 def _rows(source: Any, rows: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchgamp._utils.arrays import read_image
 from torchgamp._utils.random import drawn
+from torchgamp._utils.reading import read_images
 from torchgamp.operators import DCT
 from torchgamp.training.data import TEST, Batch, SeededData
 
@@ -63,7 +63,7 @@ class ImagePatches(SeededData):
 
 def _grey(name: str) -> Tensor:
     if Path(name).suffix:
-        pixels = read_image(name)
+        pixels = read_images(name)[0]
     else:
         from skimage import data  # the `experiments` extra
 

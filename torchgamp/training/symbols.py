@@ -3,7 +3,10 @@
 from torch import Generator
 
 from torchgamp import problems
+from torchgamp._utils.limits import MOST_ENTRIES, require_at_most
 from torchgamp.training.data import TEST, Batch, SeededData
+
+_MOST_POINTS = 2**16
 
 
 class SymbolData(SeededData):
@@ -34,6 +37,8 @@ class SymbolData(SeededData):
         seed: int = 0,
     ) -> None:
         super().__init__(batch_size, batches, snr_db, seed)
+        require_at_most(batch_size * m * n, MOST_ENTRIES, "batch_size·m·n")
+        require_at_most(order, _MOST_POINTS, "order")
         self.m, self.n, self.correlation = m, n, correlation
         self.points = problems.qam(order)
 
