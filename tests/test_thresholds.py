@@ -201,7 +201,7 @@ THRESHOLDS = [
     ("solver.sampling.hidden", "AGREEMENT", 0, lambda index: from_suite(index, 606), 2440, solved),
     ("solver.stopping", "_GOOD_FIT", math.inf, from_suite, 1657, solved),
     ("solver.stopping", "_PLATEAU_TIGHTENING", 1, from_suite, 231, solved),
-    ("solver.stopping", "_CLEARING", 0, one_huge_entry, 36, below(-140)),
+    ("solver.stopping", "_NARROWING", 1e9, one_huge_entry, 36, below(-140)),
     ("solver.stopping", "_STALL", math.inf, from_suite, 431, within(40)),
 ]
 

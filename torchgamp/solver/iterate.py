@@ -95,7 +95,7 @@ def _run_together(
                 continue
 
             state = steps.lasting_state()
-            decision = stopping.judge(iteration, state, *steps.previous)
+            decision = stopping.judge(iteration, state, steps.previous)
             better, converged, diverged = (mask & live for mask in decision)
             done = converged | diverged | live & (iteration == limits.max_iter)
             best.update(running, state, better, done)

@@ -21,15 +21,10 @@ class Steps:
     resizable = True  # finished signals may leave the batch
 
     def __init__(self, step: Step, state: State, problem: Problem) -> None:
-        self.step, self.state, self.problem, self.previous = (
-            step,
-            state,
-            problem,
-            (state.x, state.r_var),
-        )
+        self.step, self.state, self.problem, self.previous = step, state, problem, state
 
     def advance(self) -> None:
-        self.previous = self.state.x, self.state.r_var
+        self.previous = self.state
         self.state = self.step(self.state, self.problem)
 
     def lasting_state(self) -> State:
@@ -46,10 +41,10 @@ class ReplayedSteps(Steps):
 
     def __init__(self, step: Step, state: State, problem: Problem) -> None:
         super().__init__(step, own := _copy(state), problem)
-        self.previous = previous = torch.empty_like(own.x), torch.empty_like(own.r_var)
+        self.previous = previous = _copy(state._replace(memory=None))
 
         def in_place() -> None:
-            _overwrite(leaves((previous, own)), leaves((own.x, own.r_var, step(own, problem))))
+            _overwrite(leaves((previous, own)), leaves((own[:6], step(own, problem))))
 
         self.replay = recorded(in_place, own.x.device)
 

@@ -16,7 +16,7 @@ _SLOW_MODE_TIGHTENING = 0.016
 _DESCENT_TIGHTENING = 0.02  # reweighting takes many small steps in one direction
 _STALL = 12  # iterations without a new best, after which small steps are only jitter
 _SECOND_CHECK = 6  # a check costs a third of an iteration, and few runs stop sooner
-_CLEARING = 0.8  # the factor by which r_var falls in an iteration that may yet show more entries
+_NARROWING = 2.0  # times tol, by which the variance may still fall in the last iteration
 _BLOW_UP = 1e4
 _UNSEEN = 1e10  # an r_var this much above the least belongs to an empty column
 
@@ -58,13 +58,9 @@ class Stopping:
     def drop(self, done: np.ndarray) -> None:
         self.records = self.records[:, ~done]
 
-    def judge(
-        self, iteration: int, state: State, previous_x: Tensor, previous_r_var: Tensor
-    ) -> Decision:
+    def judge(self, iteration: int, state: State, previous: State) -> Decision:
         least, least_at, earlier_pace, scale, least_pace = self.records
-        step, variance, energy, noise, earlier_noise = _sums(
-            state, previous_x, previous_r_var, self.joint
-        )
+        step, energy, variance, noise, earlier_variance = _sums(state, previous, self.joint)
         error = variance + step  # an estimate that still moves cannot be trusted further
         self.next_check = max(iteration + self.every, _SECOND_CHECK)
         if not self.tol:  # every iteration was asked for, so the latest finite one is the answer
@@ -81,11 +77,11 @@ class Stopping:
         slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
         diverged = ~(np.isfinite(error) & (error <= _BLOW_UP * scale))
         error = error if self.shows_size else error / (energy + 1e-300)
-        # An estimate may pause while the noise on it is still falling, and then find more.
-        clearing = (noise < _CLEARING * earlier_noise) & (noise > self.rounding * energy)
-        converged = (
-            (step <= self.tol * slack * variance + self.rounding * energy) & ~clearing & ~diverged
-        )
+        # Small steps may only be a pause while the noise on x falls, or add up while EM narrows
+        # the prior. Either way the variance falls by more than the step accounts for.
+        rounding = self.rounding * energy
+        steady = (earlier_variance <= (1 + _NARROWING * self.tol) * variance) | (noise <= rounding)
+        converged = (step <= self.tol * slack * variance + rounding) & steady & ~diverged
         # A run that is settling makes progress even if it has found its error to be larger.
         better = converged | (error < least) | ((pace < 0.5 * least_pace) & ~diverged)
         diverged |= (waited >= self.patience) & ~better
@@ -106,10 +102,8 @@ class Descent:
     def drop(self, done: np.ndarray) -> None:
         self.earlier = self.earlier[:, ~done]
 
-    def judge(
-        self, iteration: int, state: State, previous_x: Tensor, previous_r_var: Tensor
-    ) -> Decision:
-        step, variance, energy, noise, _ = _sums(state, previous_x, previous_r_var, self.joint)
+    def judge(self, iteration: int, state: State, previous: State) -> Decision:
+        step, energy, variance, noise, _ = _sums(state, previous, self.joint)
         finite, rounding = np.isfinite(step + variance + energy), self.rounding * energy
         settled = abs(variance - self.earlier[0]) <= self.tol * variance + rounding
         # A noise that began too low rises for some time before it moves the estimate.
@@ -131,18 +125,18 @@ def _rounding(x: Tensor) -> float:
     return max(8 * torch.finfo(x.dtype).eps, 1e-13) ** 2
 
 
-def _sums(state: State, previous_x: Tensor, previous_r_var: Tensor, joint: bool) -> np.ndarray:
-    """‖x − previous x‖², Σ x_var, ‖x‖², and the least r_var now and before, as (5, batch).
+def _sums(state: State, previous: State, joint: bool) -> np.ndarray:
+    """‖x − previous x‖², ‖x‖², Σ x_var, the least r_var and the previous Σ x_var, as (5, batch).
 
     If `joint`, they are totals over the batch.
     """
-    step = state.x - previous_x
+    step = state.x - previous.x
     if "damping" in state.params.layer:  # which shortens the steps, but not the way still to go
         step = step / state.params.layer["damping"]
-    noises = state.r_var.amin(-1), previous_r_var.amin(-1)
-    sums = torch.broadcast_tensors(norm(step), measured_variance(state), norm(state.x), *noises)
-    values = torch.stack(sums).numpy(force=True).astype(np.float64)
-    values[:3:2] **= 2
+    sums = [norm(step), norm(state.x), measured_variance(state), state.r_var.amin(-1)]
+    sums.append(measured_variance(previous))
+    values = torch.stack(torch.broadcast_tensors(*sums)).numpy(force=True).astype(np.float64)
+    values[:2] **= 2
     if joint:
         values[:] = values.sum(1, keepdims=True)
     return values
