@@ -96,6 +96,11 @@ def one_huge_entry(seed):
     return tg.solve(A @ x + 0.02 * rng.normal(size=100), A), x
 
 
+def columns_in_any_units(seed):
+    p, units = problem(1, 300, 600, 0.2, seed=seed), torch.logspace(-3, 3, 600)
+    return tg.solve(p.y[0], p.A * units), p.x[0] / units
+
+
 def below(decibels):
     return lambda result, x: tg.nmse_db(result.x, x) < decibels
 
@@ -157,7 +162,7 @@ THRESHOLDS = [
     ("solver.auto.matrix", "LOW_RANK", 0, from_suite, 2164, solved),
     ("solver.auto.matrix", "ORTHOGONAL", -1, hard("DCT rows"), 0, by("vamp")),
     ("solver.auto.matrix", "SPREAD", math.inf, hard("condition number 100"), 0, within(45)),
-    ("solver.auto.matrix", "UNEVEN", math.inf, from_suite, 949, within(40)),
+    ("solver.auto.matrix", "UNEVEN", math.inf, columns_in_any_units, 0, solved),
     ("solver.auto.candidates", "DIFFUSE_SLACK", 0, wide_labels, 26, spread_out),
     ("solver.auto.search", "FEW_ROWS", 0, from_suite, 498, within(100)),
     ("solver.auto.candidates", "MANY_ACTIVE", math.inf, hard("AR(1) columns, 0.9"), 0, by("vamp")),

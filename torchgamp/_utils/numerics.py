@@ -1,5 +1,6 @@
 """Scalar mathematics that stays accurate, with finite gradients, at the edges."""
 
+import functools
 import math
 from typing import Any
 
@@ -37,7 +38,7 @@ def mean_abs2(x: Tensor) -> Tensor:
 
 def row_mean(x: Tensor) -> Tensor:
     """Mean of each row, (..., n) to (..., 1), at no cost when rows have one entry."""
-    return x if x.shape[-1] == 1 else x.mean(-1, keepdim=True)
+    return x if x.shape[-1] == 1 else x.mean(-1, True)
 
 
 def nmse_db(estimate: Any, truth: Any, ndim: int = 1) -> Tensor:
@@ -111,8 +112,10 @@ def positive_normal(t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def l1_minimax(delta: float) -> tuple[float, float]:
     """The ℓ1 phase transition ρ at δ = m/n, and the soft threshold that attains it."""
-    delta = min(delta, 0.99)
+    return (_minimax if torch.compiler.is_compiling() else _cached_minimax)(min(delta, 0.99))
 
+
+def _minimax(delta: float) -> tuple[float, float]:
     def reach(threshold: float) -> float:
         tail = 0.5 * math.erfc(threshold / math.sqrt(2))
         density = math.exp(-0.5 * threshold**2) / math.sqrt(2 * math.pi)
@@ -124,6 +127,9 @@ def l1_minimax(delta: float) -> tuple[float, float]:
         middle = (low + high) / 2
         low, high = (middle, high) if reach(middle + 1e-6) > reach(middle) else (low, middle)
     return reach(high), high
+
+
+_cached_minimax = functools.lru_cache(_minimax)
 
 
 def probes(count: int, size: int, like: Tensor) -> Tensor:

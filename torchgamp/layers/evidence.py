@@ -29,7 +29,7 @@ def prior_share(prior: Prior, state: State, problem: Problem) -> Tensor:
     r, params = state.r, state.params.prior
     posterior, r_var = resolved_posterior(prior, r, state.r_var, params, problem)
     # E[log N(r; x, r_var) − log N(r; 0, r_var)], and what the wider r_var has left out.
-    fit = (posterior.mean.conj() * (2 * r - posterior.mean)).real
+    fit = (r + r).sub_(posterior.mean).mul_(posterior.mean.conj()).real
     fit = torch.addcmul(fit, posterior.var, (r_var / state.r_var).log() - 1)
     ratio = prior.log_ratio(posterior, r, r_var, params)
     divergence = torch.addcdiv(-ratio, fit, r_var, value=halves(r))

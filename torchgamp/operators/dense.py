@@ -72,7 +72,7 @@ class Dense(Operator):
         # Adding neighbouring rows with random signs takes one pass over the matrix.
         stack = matrix[:, : blocks * count].reshape(-1, count, blocks, self.n)
         folded = (probes(count, blocks, like).to(stack)[:, None] @ stack)[:, :, 0]
-        folded[:, : self.m % count] += matrix[:, blocks * count :]
+        folded[:, : self.m % count].add_(matrix[:, blocks * count :])
         return folded.conj()
 
     def select(self, rows: Tensor) -> Operator:

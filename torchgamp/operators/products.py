@@ -16,6 +16,7 @@ _PREFERS_ONEDNN = (
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 _WORTH_THREADS = 2**18  # matrix entries
+_WORTH_A_CALL = 2**20  # multiplications
 _WORTH_ONEDNN = 2**24  # multiplications; it builds a kernel for each new shape
 
 
@@ -34,10 +35,10 @@ def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
     if torch.compiler.is_compiling():
         if torch.compiler.is_exporting():
             return _by_matmul(vectors, matrix, transposed)
-        # A compiler would choose its own kernel and precision, so it must not see these products.
-        if is_lowered(matrix.is_cuda) or (
-            matrix.is_cpu and vectors.shape[0] > 1 and matrix.ndim == 2
-        ):
+        # A compiler would choose its own kernel and precision. For a small product, that costs
+        # less than calling ours.
+        large = vectors.numel() * matrix.numel() // vectors.shape[-1] >= _WORTH_A_CALL
+        if is_lowered(matrix.is_cuda) or (matrix.is_cpu and matrix.ndim == 2 and large):
             return torch.ops.torchgamp.product(vectors.resolve_conj(), matrix, transposed)
     return _by_best_kernel(vectors, matrix, transposed)
 

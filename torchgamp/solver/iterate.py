@@ -99,12 +99,13 @@ def _run_together(
             better, converged, diverged = (mask & live for mask in decision)
             done = converged | diverged | live & (iteration == limits.max_iter)
             best.update(running, state, better, done)
-            status[running[converged]] = Status.CONVERGED
-            status[running[diverged]] = Status.DIVERGED
-            iterations[running[done]], live = iteration, live & ~done
-            if not live.any():
+            if done.any():
+                status[running[converged]] = Status.CONVERGED.value
+                status[running[diverged]] = Status.DIVERGED.value
+                iterations[running[done]], live = iteration, live & ~done
+            if not (left := np.count_nonzero(live)):
                 break
-            if steps.resizable and live.mean() < (1 if limits.history else _WORTH_A_COPY):
+            if steps.resizable and left < len(live) * (1 if limits.history else _WORTH_A_COPY):
                 steps = steps_from(*chosen_rows((state, steps.problem), live))
                 stopping.drop(~live)
                 best.drop(~live, steps.state)

@@ -69,19 +69,21 @@ class Stopping:
         if iteration == 1:
             scale[:] = error + energy
 
-        # The pace is the step as a share of the error that remains. Near a phase transition a
-        # run crawls for a long time before it finds the signal. So unless the fit is good and
-        # the steps are dying away, or lead nowhere, the tolerance is far tighter.
+        # The pace is the step as a share of the error that remains.
         pace, waited = step / (variance + 1e-300), iteration - least_at
-        slack = np.where(waited > _STALL, 4.0, self.tightening * (pace < 0.5 * earlier_pace))
-        slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
         diverged = ~(np.isfinite(error) & (error <= _BLOW_UP * scale))
         error = error if self.shows_size else error / (energy + 1e-300)
         # Small steps may only be a pause while the noise on x falls, or add up while EM narrows
         # the prior. Either way the variance falls by more than the step accounts for.
         rounding = self.rounding * energy
         steady = (earlier_variance <= (1 + _NARROWING * self.tol) * variance) | (noise <= rounding)
-        converged = (step <= self.tol * slack * variance + rounding) & steady & ~diverged
+        converged = steady & ~diverged
+        if converged.any():
+            # Near a phase transition a run crawls for a long time before it finds the signal. So
+            # unless the fit is good and the steps die away, or lead nowhere, tol is far tighter.
+            slack = np.where(waited > _STALL, 4.0, self.tightening * (pace < 0.5 * earlier_pace))
+            slack = np.maximum(slack * (variance < _GOOD_FIT * energy), _PLATEAU_TIGHTENING)
+            converged &= step <= self.tol * slack * variance + rounding
         # A run that is settling makes progress even if it has found its error to be larger.
         better = converged | (error < least) | ((pace < 0.5 * least_pace) & ~diverged)
         diverged |= (waited >= self.patience) & ~better

@@ -82,9 +82,10 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
     tunes = model.symmetric or bool(problem.em.channel.pools)
     chooses = tunes or on_host(state.support.amin(-1)) < 0.5
     failed |= chooses & (ambiguous | ~poor) & could_be_luck(outcome.log_evidence, model)
-    silent = on_host(problem.energy) < 2 * tiny(problem.energy)  # x is zero, whatever else
-    if doubts.any().any():  # and so it is if the prior allows no entry
-        silent = silent | model.allows_nothing()
+    if not doubts.any().any():
+        return doubts
+    # x is zero, whatever else, if y is or the prior allows no entry.
+    silent = (on_host(problem.energy) < 2 * tiny(problem.energy)) | model.allows_nothing()
     return Doubts(*[doubt & ~silent for doubt in doubts])
 
 

@@ -44,11 +44,13 @@ def has_twins(support: Tensor, count: np.ndarray, sketch: Tensor) -> np.ndarray:
         found[twins(support, sketch)[0]] = True
     if not few.any():
         return found
-    units, size = torch.nn.functional.normalize(sketch, dim=-2), max(1, _BLOCK**2 // n)
+    units = sketch * abs2(sketch).sum(-2, True).clamp_min(1e-24).rsqrt()  # `normalize` is slow here
+    size = max(1, _BLOCK**2 // n)
     own = support if few.all() else support * torch.from_numpy(few).to(support)[:, None]
     for (signals, entries), columns in zip(_active_by_matrix(own, sketch), units, strict=True):
-        for used in np.split(entries, range(size, len(entries), size)):
-            copies = ((columns[:, indices(used, units)].mH @ columns).abs() > TWINS).sum(-1)
+        for used in (entries[first : first + size] for first in range(0, len(entries), size)):
+            overlaps = abs2_(columns.index_select(1, indices(used, units)).mH @ columns)
+            copies = (overlaps > TWINS**2).sum(-1)
             if len(copied := used[on_host(copies) > 1]):
                 found[signals] |= _are_active(own[signals], copied).any(-1)
     return found
