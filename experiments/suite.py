@@ -64,7 +64,7 @@ def run(seed: int, index: int) -> SimpleNamespace:
     return r
 
 
-def main(count: int = 3000, seed: int = 909, workers: int = 2) -> None:
+def main(count: int = 3000, seed: int = 1212, workers: int = 2) -> None:
     """Print the counts, how well `support` is calibrated, and the CPU time on one thread."""
     with ProcessPoolExecutor(workers) as pool:
         rows = list(pool.map(partial(run, seed), range(count), chunksize=10))

@@ -204,6 +204,12 @@ THRESHOLDS = [
     ("channels.outliers", "STEEP", 0, lambda index: from_suite(index, 505), 2602, honest),
     ("solver.auto.similarity", "FEW_PAIRS", 0, lambda index: from_suite(index, 606), 69, honest),
     ("solver.sampling.hidden", "AGREEMENT", 0, lambda index: from_suite(index, 606), 2440, solved),
+    ("solver.sampling.hidden", "_COLUMNS", 0, lambda index: from_suite(index, 909), 2118, solved),
+    ("solver.auto.checks", "AGREEMENT", 1e9, lambda index: from_suite(index, 909), 1650, solved),
+    ("solver.auto.similarity", "MANY_PAIRS", 0, lambda index: from_suite(index, 909), 2951, honest),
+    ("solver.auto.corrections", "UNSEEN", 0, lambda index: from_suite(index, 909), 778, below(-55)),
+    ("solver.auto.complements", "_EQUAL", 2, lambda index: from_suite(index, 1010), 1108, honest),
+    ("solver.auto.complements", "_TIED", 0, lambda index: from_suite(index, 11), 5658, honest),
     ("solver.stopping", "_GOOD_FIT", math.inf, from_suite, 1657, solved),
     ("solver.stopping", "_PLATEAU_TIGHTENING", 1, from_suite, 231, solved),
     ("solver.stopping", "_NARROWING", 1e9, one_huge_entry, 36, below(-140)),
@@ -223,6 +229,12 @@ def test_it_is_needed(module, name, off, run, seed, holds, monkeypatch):
 
 def test_a_slab_that_has_closed_in_on_blurred_entries_is_doubted():
     assert honest(*from_suite(97, 606))
+
+
+@pytest.mark.parametrize(("index", "seed"), [(2089, 909), (2997, 909), (964, 1010)])
+def test_dependent_columns_stay_in_doubt_without_any_noise(index, seed):
+    result, _ = from_suite(index, seed)
+    assert result.expected_nmse_db > -20
 
 
 def test_many_rows_spare_vectors_the_factorisations(monkeypatch):

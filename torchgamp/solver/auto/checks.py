@@ -17,6 +17,7 @@ from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.similarity import are_dependent, has_twins
 from torchgamp.solver.outcome import Outcome, chosen_rows
 from torchgamp.solver.result import Status
+from torchgamp.solver.sampling.hidden import AGREEMENT
 from torchgamp.solver.stopping import measured_variance
 
 # Nats over "y has nothing to do with A". A search finds flukes that gain a few, and the evidence
@@ -75,9 +76,9 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
         if whitens and A.spectrum.basis is not None:
             ambiguous |= are_dependent(support, chosen_rows(A.whitened, chosen))
         elif not A.operator.orthonormal_rows:
-            ambiguous |= has_twins(
-                support, count / problem.operator.vectors, chosen_rows(A.sketch, chosen)
-            )
+            learns_places = bool(problem.em.prior.shapes) or not model.prior.separable
+            sketch, each = chosen_rows(A.sketch, chosen), count / problem.operator.vectors
+            ambiguous |= has_twins(support, each, sketch, learns_places)
     # Luck needs a choice to act on, of support, signs or noise, and a run that claims a fit.
     tunes = model.symmetric or bool(problem.em.channel.pools)
     chooses = tunes or on_host(state.support.amin(-1)) < 0.5
@@ -125,6 +126,18 @@ def is_overfitted(state: State, model: Model, few_rows: bool, even: np.ndarray) 
     swallowed = bool(model.problem.em.channel.pools) & (count < FEW_ACTIVE)
     blurred = (alike | ~even | swallowed & few_rows) & (noise > SHARP * energy)
     return few & (blurred | swallowed & (not model.channel.gaussian))
+
+
+@torch.inference_mode()
+def hides_an_entry(state: State, model: Model) -> np.ndarray:
+    """Whether most of some column lies in measurements that were taken for outliers."""
+    problem, mixture = model.problem, model.channel.as_mixture(state.params.channel)
+    squared = problem.operator.squared() if mixture is not None and model.refinable else None
+    if mixture is None or squared is None:
+        return np.zeros(len(state.x), dtype=bool)
+    ordinary = mixture[1].amin(0) + squared.matvec(state.x_var).real
+    outliers = abs2(problem.y - problem.operator.matvec(state.x)) > AGREEMENT**2 * ordinary
+    return on_host((squared.rmatvec(2 * outliers.to(ordinary) - 1).real > 0).any(-1)) > 0
 
 
 def misses_a_scale(state: State, m: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from torchgamp._utils.numerics import abs2, mean_abs2, tiny
+from torchgamp._utils.numerics import abs2, floored, mean_abs2, sum_abs2, tiny
 from torchgamp._utils.tensors import on_host
 from torchgamp.layers import Layer, State
 from torchgamp.solver.auto.checks import Doubts, is_crowded
@@ -12,6 +12,24 @@ from torchgamp.solver.auto.models import Model
 from torchgamp.solver.auto.similarity import shared_between_twins, twins
 from torchgamp.solver.outcome import Outcome
 from torchgamp.solver.result import Status
+
+UNSEEN = 0.05  # of the noise variance: what an entry may add to ‖Ax‖² without y telling
+
+
+def for_short_columns(state: State, model: Model, uneven: np.ndarray) -> State:
+    """An entry that is probably zero, and that y cannot see, is zero.
+
+    Its posterior mean would only repeat the mean of a slab that was fitted to other entries.
+    """
+    problem, noise = model.problem, state.params.channel.get("noise_var")
+    gains = problem.operator.column_gains(problem.energy)
+    if not (model.channel.gaussian and problem.em.prior.pools) or gains is None or noise is None:
+        return state
+    noise = noise.amin(-1, keepdim=True) * torch.from_numpy(uneven).to(noise)[:, None]
+    unseen = state.x * ((state.support < 0.5) & (abs2(state.x) * gains < UNSEEN * noise))
+    # On similar columns, many such entries add up to something that y does see.
+    share = floored(noise / floored(sum_abs2(problem.operator.matvec(unseen)))).clamp_max(1)
+    return state._replace(x=state.x - unseen * share.sqrt().detach())
 
 
 def for_fitted_mean(state: State, model: Model) -> State:

@@ -11,6 +11,7 @@ from torchgamp.layers.evidence import PARAMETER_COST
 from torchgamp.solver.auto.models import Model
 from torchgamp.solver.outcome import Outcome, gathered
 from torchgamp.solver.sampling.neighbourhood import local_posterior
+from torchgamp.solver.sampling.regression import RANK_TOLERANCE
 
 
 def polished(model: Model, outcome: Outcome) -> tuple[Outcome, np.ndarray]:
@@ -66,7 +67,8 @@ def _gaussian_slab(model: Model, state: State) -> list[Tensor]:
 def _gaussian_measurements(model: Model, state: State) -> tuple[Tensor, Tensor]:
     """The y and the precisions, each (1, m), that say the same as the channel does near `state`."""
     problem, params = model.problem, state.params.channel
-    rounding = least_noise(state.x_var) * problem.energy
+    # Under less noise, the tolerance for dependent columns would pass for a signal.
+    rounding = max(least_noise(state.x_var), RANK_TOLERANCE) * problem.energy
     if model.channel.gaussian:
         return problem.y, params["noise_var"].maximum(rounding).reciprocal().expand(problem.y.shape)
     z, v, q = GAMPLayer(model.prior, model.channel).belief_about_z(state, problem)

@@ -7,6 +7,7 @@ import numpy as np
 from torchgamp._utils.tensors import on_host
 from torchgamp.solver.auto import candidates, checks
 from torchgamp.solver.auto.checks import could_be_luck, is_crowded
+from torchgamp.solver.auto.complements import shared_between_complements
 from torchgamp.solver.auto.local import polished
 from torchgamp.solver.auto.matrix import MatrixFacts
 from torchgamp.solver.auto.models import Model
@@ -62,6 +63,14 @@ def refine(
         # A few chains average worse over a diffuse posterior than a run that admits it does.
         slack[(poor & ~failed)[chosen] & is_crowded(count, A.operator)] = SAMPLER_SLACK
         doubted[chosen] = ~ranking.offer(chosen, new, slack)
+    if (lost := doubted & ambiguous & ~(failed | local)).any():  # as the sampler may without noise
+        doubted &= ~_polish(model, ranking, lost)
+    if ambiguous.any():
+        state = ranking.best.state
+        matrices = A.operator.to_matrix(A.like).reshape(-1, A.operator.m, A.operator.n)
+        for signal in np.flatnonzero(ambiguous).tolist():
+            state = shared_between_complements(state, matrices[signal % len(matrices)], signal)
+        ranking.best = ranking.best._replace(state=state)
     return doubted
 
 

@@ -8,7 +8,7 @@ from torchgamp.layers.symmetry import is_symmetric
 from torchgamp.operators.spectrum import can_decompose
 from torchgamp.solver.auto import corrections
 from torchgamp.solver.auto.candidates import HEAVY, Candidate, best_blocks, candidates
-from torchgamp.solver.auto.checks import Doubts, doubts_about, is_overfitted
+from torchgamp.solver.auto.checks import Doubts, doubts_about, hides_an_entry, is_overfitted
 from torchgamp.solver.auto.exact import enumerated
 from torchgamp.solver.auto.listed import can_list, listed
 from torchgamp.solver.auto.matrix import MatrixFacts
@@ -47,9 +47,13 @@ def search(
     ranking = found.try_candidates()
     few_rows, even = model.problem.operator.m <= FEW_ROWS, found.facts.even_columns
     overfitted = is_overfitted(ranking.best.state, model, few_rows, even)
+    overfitted |= hides_an_entry(ranking.best.state, model)
     if limits.tol and not model.prior.discrete and (ranking.doubts.any() | overfitted).any():
         doubted = refine(model, found.facts, ranking, overfitted, found.try_by_entry)
         state = corrections.for_unrefined(ranking.best, found.facts, doubted, ranking.doubts)
+        ranking.best = ranking.best._replace(state=state)
+    if limits.tol and not even.all():
+        state = corrections.for_short_columns(ranking.best.state, model, ~even)
         ranking.best = ranking.best._replace(state=state)
     if len(ranking.offers) > 1:  # the history ends with the result, wherever that came from
         observe(everyone, ranking.best.state)

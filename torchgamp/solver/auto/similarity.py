@@ -11,6 +11,7 @@ from torchgamp.layers import State
 TWINS = 0.92  # a correlation that the 32 rows of a sketch do not show by chance
 # Up to this many active entries, or pairs of one with a column, every such pair is compared.
 FEW_ENTRIES, FEW_PAIRS = 16, 2**16
+MANY_PAIRS = 2**24  # which take about 20 ms
 _BLOCK = 1024  # columns that are compared with each other at once
 
 
@@ -32,14 +33,17 @@ def are_dependent(support: Tensor, A: Tensor) -> np.ndarray:
     return torch.cat(found).numpy(force=True)
 
 
-def has_twins(support: Tensor, count: np.ndarray, sketch: Tensor) -> np.ndarray:
+def has_twins(
+    support: Tensor, count: np.ndarray, sketch: Tensor, self_reinforcing: bool = False
+) -> np.ndarray:
     """Whether an active column is nearly equal to another one, (batch,), where `count` are active.
 
     A run may give one twin everything. Where few entries are active, that is a large error, and
-    comparing them with every column is cheap.
+    comparing them with every column is cheap. A `self_reinforcing` prior, which learns where
+    entries are active, does so as a rule.
     """
     n, found = support.shape[1], np.zeros(len(support), dtype=bool)
-    few = count < max(FEW_ENTRIES, FEW_PAIRS / n)
+    few = count < max(FEW_ENTRIES, (MANY_PAIRS if self_reinforcing else FEW_PAIRS) / n)
     if not few.all():
         found[twins(support, sketch)[0]] = True
     if not few.any():

@@ -39,6 +39,7 @@ class Factors(NamedTuple):
     born: tuple[Tensor, Tensor]  # (n,) the mean and variance of an entry after its birth
     swapped: tuple[Tensor, Tensor]  # (k, n) the same after a swap
     log_joint: Tensor
+    unresolved: Tensor  # (k,) the variance that the tolerance for dependent columns took away
 
 
 def local_posterior(
@@ -107,8 +108,10 @@ def _factors(
         + (abs2(offset) / own_var + (abs2(factor.diagonal()) * own_var).log()).sum()
     )
     log_prior = log_odds[active].sum() - torch.nn.functional.softplus(log_odds).sum()
+    log_joint = log_prior - half * cost
+    unresolved = own_var * (RANK_TOLERANCE * gains[active] * spread).square()
     return Factors(
-        x, covariance, weights, births, deaths, swaps, born, swapped, log_prior - half * cost
+        x, covariance, weights, births, deaths, swaps, born, swapped, log_joint, unresolved
     )
 
 
@@ -169,7 +172,7 @@ def _averaged(factors: Factors, active: Tensor) -> Local:
     doubt = doubt.index_add(
         0, active, (stays * (1 - stays) - dies * (1 - dies)) * abs2(x) + shared
     ).clamp_min(0)
-    var = doubt.index_add(0, active, stays * spread)
+    var = doubt.index_add(0, active, stays * (spread + factors.unresolved))
     support = (births + moves.sum(0)).index_add(0, active, stays).clamp_max(1)
     log_evidence = (
         factors.log_joint

@@ -11,7 +11,7 @@ from scipy import special
 from torchgamp.channels import Channel
 from torchgamp.parameters import MStep
 from torchgamp.solver.sampling.draws import Draws, PerChain, choose
-from torchgamp.solver.sampling.hidden import explained_rows
+from torchgamp.solver.sampling.hidden import mistaken_rows
 from torchgamp.solver.sampling.regression import Regression, abs2
 
 _DAMPING = 0.8  # of the sites, which all change at once
@@ -195,8 +195,9 @@ class Sites(Noise):
         )
         chosen, _ = choose(np.moveaxis(fits, 0, -1), draws.uniform(o.shape[1]))
         drawn, narrow = np.take_along_axis(variances, chosen[None], 0)[0], variances.min(0)
-        explained = explained_rows(fit.design, drawn > narrow, self.y - o, np.sqrt(narrow + v))
-        self.precision = 1 / np.where(explained, narrow, drawn)
+        mistaken = mistaken_rows(fit.design, drawn > narrow, self.y - o, np.sqrt(narrow + v))
+        other = np.where(drawn > narrow, narrow, variances.max(0))
+        self.precision = 1 / np.where(mistaken, other, drawn)
 
     def _redraw(self, name: str, o: np.ndarray, v: np.ndarray, draws: Draws) -> None:
         """Choose among a few values, evenly spaced in their logarithm around the current one."""

@@ -20,7 +20,7 @@ UNSOLVED = 0.03
 TEMPERATURE = 2.5
 LAGGING = 0.02  # of the best chain's weight; such a chain restarts from another
 # Distant samples that are rarer than this are left out: their frequency is mostly chance.
-RARE = 0.1
+RARE = 0.15
 
 
 class Average(NamedTuple):
