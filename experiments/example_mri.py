@@ -6,11 +6,12 @@ import torch
 import torchgamp as tg
 from experiments import image_problems as problems
 from torchgamp._utils.plotting import figure
+from torchgamp.problems.imaging import variable_density
 
 rng, size = np.random.default_rng(0), 256
 image = problems.resized(problems.bundled("shepp_logan_phantom"), size)
 image = image * problems.smooth_phase(size, rng)
-mask = problems.variable_density((size, size), 8, 2, rng)
+mask = variable_density((size, size), 8, 2, rng)
 A = tg.operators.MRI(mask, problems.coil_maps(8, size))
 y = problems.measure(A, image, 0.01, rng)
 

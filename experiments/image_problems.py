@@ -11,6 +11,7 @@ from torch import Tensor
 
 from experiments.optional import import_deepinv
 from torchgamp.operators import MRI, Blocks, Convolution, Mask, Operator, Physics
+from torchgamp.problems.imaging import holes, k_space, random_kernel
 
 Rng = np.random.Generator
 
@@ -57,15 +58,6 @@ def ellipses(size: int, rng: Rng) -> Tensor:
     return resized(image / image.max(), size)
 
 
-def variable_density(shape: tuple[int, ...], acceleration: float, power: float, rng: Rng) -> Tensor:
-    """A k-space mask whose density falls with that `power` of the frequency."""
-    radius = np.sqrt(
-        sum(np.meshgrid(*[(np.arange(n) / n - 0.5) ** 2 for n in shape], indexing="ij"))
-    )
-    scores = rng.random(shape) * (radius + 1e-9) ** power
-    return torch.from_numpy(scores <= np.quantile(scores, 1 / acceleration))
-
-
 def coil_maps(coils: int, size: int) -> Tensor:
     """Coils on a ring around the image, normalised as ESPIRiT's are."""
     axis = torch.linspace(-1, 1, size)
@@ -76,21 +68,6 @@ def coil_maps(coils: int, size: int) -> Tensor:
 
 def smooth_phase(size: int, rng: Rng) -> Tensor:
     return torch.polar(torch.ones(()), resized(rng.normal(size=(3, 3)), size))
-
-
-def gaussian_kernel(sigma: float) -> Tensor:
-    taps = torch.exp(
-        -0.5 * (torch.arange(-math.ceil(4 * sigma), math.ceil(4 * sigma) + 1) / sigma) ** 2
-    )
-    return torch.outer(taps, taps) / taps.sum() ** 2
-
-
-def motion_kernel(length: int, rng: Rng) -> Tensor:
-    """The trace of a shaking camera."""
-    heading = rng.uniform(0, 2 * math.pi) + 0.15 * rng.normal(size=8 * length).cumsum()
-    path = np.stack([np.cos(heading), np.sin(heading)], 1).cumsum(0) / 8
-    counts = np.histogramdd(path - path.mean(0), [np.arange(-length, length + 2) - 0.5] * 2)[0]
-    return torch.from_numpy(counts / counts.sum()).float()
 
 
 def single_pixel(patterns: int, size: int) -> Operator:
@@ -112,25 +89,6 @@ def measure(A: Operator, x: Tensor, sigma: float, rng: Rng) -> Tensor:
     return z + sigma * torch.randn(z.shape, dtype=z.dtype, generator=generator)
 
 
-def k_space(size: int, rng: Rng, most: float) -> Tensor:
-    if rng.random() < 0.3:
-        return variable_density((size,), rng.uniform(2.5, 4.5), 1.5, rng).expand(size, -1)
-    return variable_density((size, size), rng.uniform(4, most), rng.uniform(1.2, 3), rng)
-
-
-def _kernel(rng: Rng) -> Tensor:
-    if rng.random() < 0.6:
-        return gaussian_kernel(rng.uniform(0.8, 2.5))
-    return motion_kernel(int(rng.integers(5, 14)), rng)
-
-
-def _holes(size: int, rng: Rng) -> Tensor:
-    mask = np.ones((size, size), dtype=bool)
-    for top, left, height, width in rng.integers([0, 0, 2, 2], [size, size, 20, 30], (6, 4)):
-        mask[top : top + height, left : left + width] = False
-    return torch.from_numpy(mask)
-
-
 def _matrix(rng: Rng) -> Tensor:
     return torch.from_numpy(rng.normal(size=(rng.integers(30, 120), 256)) / 16).float()
 
@@ -139,22 +97,22 @@ def _matrix(rng: Rng) -> Tensor:
 KINDS: dict[str, tuple[int, float, float, Callable[[int, Rng], Operator]]] = {
     "coils": (96, 2e-3, 0.03, lambda n, rng: MRI(k_space(n, rng, 9), coil_maps(4, n))),
     "one coil": (128, 1e-3, 0.02, lambda n, rng: MRI(k_space(n, rng, 9))),
-    "blur": (96, 2e-3, 0.04, lambda n, rng: Convolution(_kernel(rng), (n, n))),
+    "blur": (96, 2e-3, 0.04, lambda n, rng: Convolution(random_kernel(rng), (n, n))),
     "single pixel": (64, 2e-3, 0.03, lambda n, rng: single_pixel(int(rng.integers(500, 1700)), n)),
     "CT": (64, 5e-4, 6e-3, lambda n, rng: tomography(int(rng.choice([14, 20, 30])), n)),
     "blocks": (96, 3e-4, 0.02, lambda n, rng: Blocks(_matrix(rng), (n, n))),
     "pixels": (96, 3e-4, 0.02, lambda n, rng: Mask(rng.random((n, n)) < rng.uniform(0.12, 0.6))),
-    "holes": (96, 3e-4, 5e-3, lambda n, rng: Mask(_holes(n, rng))),
+    "holes": (96, 3e-4, 5e-3, lambda n, rng: Mask(holes(n, rng))),
     "noise": (96, 0.02, 0.15, lambda n, rng: Mask(torch.ones(n, n))),
 }
 
 
 def random_problem(
-    kind: str, images: list[np.ndarray], rng: Rng
+    kind: str, images: list[np.ndarray], rng: Rng, phantoms: float = 0.25
 ) -> tuple[Tensor, Operator, Tensor]:
-    """y, A and x, for a crop of one of `images` or, a quarter of the time, a phantom."""
+    """y, A and x, for a crop of one of `images` or, with that probability, a phantom."""
     size, least, most, operator = KINDS[kind]
-    x, phantom = torch.zeros(2), rng.random() < 0.25
+    x, phantom = torch.zeros(2), rng.random() < phantoms
     while x.std() < 0.06:
         x = ellipses(size, rng) if phantom else crop(images[rng.integers(len(images))], size, rng)
     A = operator(size, rng)

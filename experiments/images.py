@@ -31,6 +31,10 @@ def ours(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return tg.inpaint(image * mask, mask).image.numpy()
 
 
+def best(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return tg.inpaint(image * mask, mask, prior="best").image.numpy()
+
+
 def biharmonic(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return restoration.inpaint_biharmonic(image * mask, ~mask)
 
@@ -54,11 +58,13 @@ def main(extra: str | None = None, seed: int = 2000) -> None:
     """Print PSNR in dB. `extra` is a .npy image of your own, in [0, 1]."""
     images = {name: sample(name) for name in BUNDLED.split()}
     images |= {} if extra is None else {"extra": np.load(extra).astype(float)}
-    header("Image", "torchgamp", "Biharmonic", "SPGL1")
+    header("Image", "best", "dct", "Biharmonic", "SPGL1")
     table = []
     for name, image in images.items():
         mask = np.random.default_rng(seed).random(image.shape) < 0.25
-        table.append([psnr(method(image, mask), image) for method in (ours, biharmonic, spgl1)])
+        table.append(
+            [psnr(method(image, mask), image) for method in (best, ours, biharmonic, spgl1)]
+        )
         row(name, *table[-1])
     gains = np.array(table)[:, :1] - np.array(table)[:, 1:]
     for label, summary in {"Least": np.min, "Median": np.median, "Mean": np.mean}.items():

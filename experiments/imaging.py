@@ -17,6 +17,7 @@ from experiments import peers
 from experiments.report import header, row
 from torchgamp._utils.plotting import figure
 from torchgamp.operators import MRI, Convolution, Operator
+from torchgamp.problems.imaging import gaussian_kernel, variable_density
 
 HELD_OUT = ("moon", "gravel", "horse", "microaneurysms", "logo")
 
@@ -69,8 +70,8 @@ def standard(brain: Tensor | None, rng: np.random.Generator) -> Iterator[tuple]:
     camera, phantom = problems.bundled("camera"), problems.bundled("shepp_logan_phantom")
     images = {"phantom": problems.resized(phantom, 256), "camera": problems.resized(camera, 256)}
     for name, x in (images if brain is None else images | {"brain": brain}).items():
-        yield f"One coil, {name}", MRI(problems.variable_density(x.shape, 8, 2, rng)), x, 0.002
-    blur = Convolution(problems.gaussian_kernel(1.5), (128, 128))
+        yield f"One coil, {name}", MRI(variable_density(x.shape, 8, 2, rng)), x, 0.002
+    blur = Convolution(gaussian_kernel(1.5), (128, 128))
     yield "Deblurring", blur, problems.resized(camera, 128), 0.01
     yield "Single pixel", problems.single_pixel(1024, 64), problems.resized(camera, 64)[None], 0.01
     yield "CT", problems.tomography(20, 64), problems.resized(phantom, 64)[None], 0.002
@@ -127,7 +128,7 @@ def scaling(rng: np.random.Generator) -> None:
     header("16 coils", "Seconds", "Iterations", "In products AᴴA", "Peak GB of the process")
     for size in (128, 256, 512):
         x = problems.resized(problems.bundled("camera"), size) * problems.smooth_phase(size, rng)
-        A = MRI(problems.variable_density(x.shape, 8, 2, rng), problems.coil_maps(16, size))
+        A = MRI(variable_density(x.shape, 8, 2, rng), problems.coil_maps(16, size))
         result, seconds = timed(tg.solve, problems.measure(A, x, 0.005, rng), A, tg.ImagePrior())
         product = min(timed(lambda A=A, x=x: A.adjoint(A(x)))[1] for _ in range(5))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

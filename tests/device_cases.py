@@ -32,6 +32,10 @@ def image(device, make, dtype=torch.float32):
     return A(x).to(device), A.to(device), {"prior": tg.ImagePrior()}
 
 
+def learned(device, make):
+    return *image(device, make)[:2], {"prior": tg.Denoiser.pretrained().to(device)}
+
+
 def symbols(device, m, n):
     y, A, _, _ = mimo(qam(4), m, n, 3, generator=generator_for(4))
     return y.to(device), A.to(device), {"prior": tg.Alphabet(qam(4))}
@@ -78,6 +82,8 @@ CASES = {
     "laplace": lambda d: sparse(d, prior=tg.SpikeSlab(tg.Laplace())),
     "mixture": lambda d: sparse(d, prior=tg.SpikeSlab(tg.GaussianMixture())),
     "non-negative": lambda d: sparse(d, prior=tg.SpikeSlab(tg.NonNegative())),
+    "shipped denoiser": lambda d: learned(d, lambda rand: ops.Blocks(rand(20, 64) - 0.5, (16, 16))),
+    "shipped denoiser, MRI": lambda d: learned(d, lambda rand: ops.MRI(rand(16, 16) < 0.6)),
     "denoiser": lambda d: sparse(d, prior=tg.Denoiser(lambda r, s: (r - s).relu())),
     "outliers": lambda d: sparse(d, channel=tg.Outliers()),
     "quantized": lambda d: sparse(

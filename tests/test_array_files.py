@@ -99,6 +99,13 @@ def test_delimited_text(text, encoding, tmp_path):
         ("a,b\n1,5\n2,3\n", [[1, 5], [2, 3]]),
         ("1+2i,3\n-1.5 - 2i,0\n", [[1 + 2j, 3], [-1.5 - 2j, 0]]),
         (" (1+2j)  (3+0j)\n", [[1 + 2j, 3]]),
+        ("1.5D+01|2\n3|4d-1\n", [[15, 2], [3, 0.4]]),
+        ('"a" "b"\n"1" 0.5 2\n"2" 7 8\n', [[0.5, 2], [7, 8]]),
+        (" 0\n0 0.5\n1 7\n", [[0.5], [7]]),
+        ("id,0,1\n0,0.5,2\n1,7,8.5\n", [[0.5, 2], [7, 8.5]]),
+        (",Unnamed: 0,a\n0,0,0.5\n1,1,7\n", [[0.5], [7]]),
+        (",400,402\n0,0.5,2\n1,7,8\n", [[0.5, 2], [7, 8]]),
+        ("0,1\n0.5,2\n7,8.5\n", [[0.5, 2], [7, 8.5]]),
     ],
 )
 def test_single_columns_and_complex_numbers(text, values, tmp_path):
@@ -114,6 +121,12 @@ def test_single_columns_and_complex_numbers(text, values, tmp_path):
         ("1.5,2.O\n3,4\n", "line 1 has '2.O'"),
         ("1,5\n2,3\n", "decimal comma"),
         ("1,500\t2\n3\t4,250\n", "decimals or thousands"),
+        ("a;-875\nb;-2.172\n", "decimals or thousands"),
+        ("0,0.5\n1,2.5\n2,7.5\n3,1.5\n", "counts the rows"),
+        ("12.6%,2.5\n3%,4.5\n", "line 1 has '12.6%'"),
+        ("1.5,(2.25)\n3.5,4\n", "line 1 has"),
+        ("a,b\n#DIV/0!,2.5\n3.5,4\n", "line 2 has '#DIV/0!'"),
+        ("y\nNA\n3.5\n", "line 2 has 'NA'"),
         ("\n\n", "empty"),
     ],
 )
@@ -121,6 +134,35 @@ def test_doubtful_text_is_refused_with_its_cause(text, message, tmp_path):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         read_arrays("a.csv")
+
+
+def test_a_table_with_y_does_not_explain_y_by_itself():
+    names = ",".join([*(f"g{j}" for j in range(A.shape[1])), "y"])
+    np.savetxt("a.csv", np.c_[A, Y[0]], delimiter=",", header=names, comments="")
+    np.testing.assert_allclose(solved("a.csv"), X[0], atol=1e-5)
+    np.testing.assert_allclose(solved("--matrix=a.csv", "--measurements=a.csv:y"), X[0], atol=1e-5)
+
+
+def test_packed_values_are_unpacked():
+    with h5py.File("a.h5", "w") as file:
+        file["y"] = np.int16([1, 2])
+        file["y"].attrs.update(scale_factor=0.5, add_offset=10.0)
+    np.testing.assert_array_equal(read_arrays("a.h5")["y"], [10.5, 11])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--prior BernoulliGauss --prior.tau -1", "tau must"),
+        ("--channel Quantized", "thresholds"),
+        ("--prior Laplace", "--prior cannot be Laplace"),
+    ],
+)
+def test_a_wrong_part_gets_a_short_message(options, message, capsys):
+    np.savez("a.npz", A=A, y=Y[0])
+    printed = refused(capsys, "a.npz", *options.split())
+    assert message in printed
+    assert len(printed) < 250
 
 
 def test_a_complex_sparse_matrix_in_version_7_3(tmp_path):

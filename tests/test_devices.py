@@ -78,7 +78,7 @@ def test_an_iteration_never_waits_for_the_host(name):
     layer = make_layer(options.pop("algorithm", "auto"), **options)
     with SecondDevice() as device:
         y, A, _ = CASES[name]("cuda")
-        posed = pose(layer, y, A, real)
+        posed = pose(layer.cuda() if layer.prior.local else layer, y, A, real)
         prepared = layer.prepare(posed.problem)
         state = layer(layer.start(prepared, posed.params), prepared)
         device.waits.clear()
@@ -192,6 +192,12 @@ def test_helpers_take_arguments_from_either_device():
         signed = ops.subsampled_dct(8, (torch.arange(8) < 5).cuda(), signs=True)
         assert all(buffer.is_cuda for buffer in signed.buffers())
         assert tg.fit_prior(problem(50).x.cuda()).weights().is_cuda
+
+
+def test_the_shipped_denoiser_follows_the_data():
+    with gpu():
+        y, A, _ = CASES["shipped denoiser"]("cuda")
+        assert_like_the_cpu(tg.solve(y, A, tg.Denoiser.pretrained()), "shipped denoiser")
 
 
 def test_deepinv_physics_without_buffers():

@@ -107,6 +107,13 @@ def test_a_mask_that_could_mean_anything_is_refused(pixels, message):
         read_masks("mask.png")
 
 
+def test_an_inverted_mask_is_refused(capsys):
+    np.save("in.npy", RGB * MASK[..., None])
+    tifffile.imwrite("mask.tif", MASK, photometric="miniswhite")
+    assert main(["inpaint", "in.npy", "--mask=mask.tif", "--out=out.npy"]) == 1
+    assert "inverted" in capsys.readouterr().err
+
+
 def test_every_page_is_filled(capsys):
     pages = np.stack([RGB[..., 0], RGB[..., 1], RGB[..., 2], RGB[..., 0] // 2, RGB[..., 1] // 2])
     tifffile.imwrite("in.tif", pages * MASK)

@@ -1,6 +1,5 @@
 """`ImagePrior` on whole problems."""
 
-import importlib
 import math
 
 import pytest
@@ -322,7 +321,7 @@ THRESHOLDS = [
     ("priors.image", "ERROR_SHARE", 0, "mosaic", actual),
     ("priors.image", "LEAST_SHARE", 0, "grey", actual),
     ("priors.structure", "MOST_ANISOTROPY", math.inf, "blocks", actual),
-    ("solver.stopping", "_DESCENT_TIGHTENING", 1e3, "micromirrors", actual),
+    ("layers.irls.IRLSLayer", "descent", 1e3, "micromirrors", actual),
 ]
 
 
@@ -334,5 +333,5 @@ def test_each_threshold_is_needed(module, name, off, problem, cost, monkeypatch)
     A, x, sigma = PROBLEMS[problem]()
     y, channel = noisy(A, x, sigma or 0), tg.AWGN(0.0 if sigma is None else None)
     with_it = cost(tg.solve(y, A, PRIOR, channel, max_iter=60), x)
-    monkeypatch.setattr(importlib.import_module(f"torchgamp.{module}"), name, off)
+    monkeypatch.setattr(f"torchgamp.{module}.{name}", off)
     assert cost(tg.solve(y, A, PRIOR, channel, max_iter=60), x) > with_it + 0.4

@@ -159,7 +159,7 @@ THRESHOLDS = [
     ("solver.auto.exact", "MAX_CASES", 2**16, all_given(16, 0.01), 0, not_by("enumeration")),
     ("solver.auto.exact", "_LEAST_NOISE", 0, all_given(12, 1e-30), 0, claimed),
     ("solver.auto.matrix", "ALIKE", 1, from_suite, 192, solved),
-    ("solver.auto.matrix", "LOW_RANK", 0, from_suite, 2164, solved),
+    ("solver.auto.matrix", "LOW_RANK", 0, lambda index: from_suite(index, 1111), 898, honest),
     ("solver.auto.matrix", "ORTHOGONAL", -1, hard("DCT rows"), 0, by("vamp")),
     ("solver.auto.matrix", "SPREAD", math.inf, hard("condition number 100"), 0, within(45)),
     ("solver.auto.matrix", "UNEVEN", math.inf, columns_in_any_units, 0, solved),
@@ -172,15 +172,22 @@ THRESHOLDS = [
     ("solver.sampling.run", "AGREEMENT", math.inf, from_suite, 1026, solved),
     ("solver.sampling.run", "BUDGET", 1, from_suite, 1221, solved),
     ("solver.sampling.run", "LAGGING", 0, from_suite, 1752, claimed),
-    ("solver.sampling.run", "TEMPERATURE", 1e-3, from_suite, 681, honest),
+    ("solver.sampling.run", "TEMPERATURE", 1e-3, from_suite, 681, below(-3)),
     ("solver.sampling.run", "UNSOLVED", math.inf, from_suite, 2617, solved),
     ("solver.sampling.slabs", "RESCALING_COST", 0, from_suite, 120, honest),
     ("solver.auto.search", "BINARY_SLACK", 1, wide_labels, 2, within(80)),
     ("solver.sampling.supports", "_SPARSITY", -1, from_suite, 288, solved),
     ("solver.sampling.sampler", "_FITTED_WEIGHTS", -20, from_suite, 501, solved),
-    ("solver.sampling.chains", "TIE", 0, from_suite, 1554, honest),
+    ("solver.sampling.chains", "TIE", 0, lambda index: from_suite(index, 1010), 2414, honest),
     ("solver.sampling.chains", "_CERTAIN", 1e300, from_suite, 593, claimed),
-    ("solver.sampling.neighbourhood", "_WORTH_A_MOVE", math.inf, from_suite, 1535, honest),
+    (
+        "solver.sampling.neighbourhood",
+        "_WORTH_A_MOVE",
+        math.inf,
+        lambda index: from_suite(index, 1111),
+        1219,
+        honest,
+    ),
     ("solver.sampling.neighbourhood", "_COMPETING", 1e9, hard("AR(1) columns, 0.9"), 7, by("vamp")),
     ("solver.auto.matrix", "OVER_CHANCE", 0, from_suite, 24, by("vamp")),
     ("solver.auto.matrix", "FEW_TERMS", 1e-9, from_suite, 665, honest),
@@ -194,7 +201,14 @@ THRESHOLDS = [
     ("solver.sampling.slabs", "_CONCENTRATIONS", np.ones(1), from_suite, 747, claimed),
     ("solver.sampling.chains", "_BIRTHS", 1e-3, from_suite, 49, solved),
     ("solver.sampling.chains", "MOVES", 3, from_suite, 49, solved),
-    ("solver.sampling.noise", "_DAMPING", 1, from_suite, 926, solved),
+    (
+        "solver.sampling.noise",
+        "_DAMPING",
+        1,
+        lambda index: from_suite(index, 1111),
+        680,
+        below(-12.5),
+    ),
     ("solver.sampling.neighbourhood", "_PASSES", 1, hard("AR(1) columns, 0.9"), 1, by("vamp")),
     ("solver.auto.candidates", "BOLD_PATIENCE", 1, near_the_transition, 71, solved),
     ("solver.auto.matrix", "_PROBED_ROWS", 1, from_suite, 46, by("gamp")),
@@ -202,7 +216,6 @@ THRESHOLDS = [
     ("solver.auto.matrix", "MAX_STORED", 0, from_suite, 49, solved),
     ("solver.auto.models", "_REFITS", 0, from_suite, 14, counts_its_entries),
     ("channels.outliers", "STEEP", 0, lambda index: from_suite(index, 505), 2602, honest),
-    ("solver.auto.similarity", "FEW_PAIRS", 0, lambda index: from_suite(index, 606), 69, honest),
     ("solver.sampling.hidden", "AGREEMENT", 0, lambda index: from_suite(index, 606), 2440, solved),
     ("solver.sampling.hidden", "_COLUMNS", 0, lambda index: from_suite(index, 909), 2118, solved),
     ("solver.auto.checks", "AGREEMENT", 1e9, lambda index: from_suite(index, 909), 1650, solved),
@@ -231,7 +244,7 @@ def test_a_slab_that_has_closed_in_on_blurred_entries_is_doubted():
     assert honest(*from_suite(97, 606))
 
 
-@pytest.mark.parametrize(("index", "seed"), [(2089, 909), (2997, 909), (964, 1010)])
+@pytest.mark.parametrize(("index", "seed"), [(2089, 909), (2997, 909), (964, 1010), (1554, 1)])
 def test_dependent_columns_stay_in_doubt_without_any_noise(index, seed):
     result, _ = from_suite(index, seed)
     assert result.expected_nmse_db > -20
@@ -284,12 +297,13 @@ def test_two_equal_values_are_no_tight_cluster(monkeypatch):
     assert tightest() > 0.3
 
 
-def test_a_twin_that_got_nothing_is_found(monkeypatch):
-    sketch, support = torch.randn(1, 32, 30_000), 1.0 * (torch.arange(30_000) < 3)[None]
-    sketch[..., 9] = sketch[..., 0]
-    assert similarity.has_twins(support, np.array([3]), sketch)
-    monkeypatch.setattr(similarity, "FEW_ENTRIES", 0)
-    assert not similarity.has_twins(support, np.array([3]), sketch)
+@pytest.mark.parametrize(("name", "n", "k"), [("FEW_ENTRIES", 30_000, 3), ("FEW_PAIRS", 500, 40)])
+def test_a_twin_that_got_nothing_is_found(name, n, k, monkeypatch):
+    sketch, support = torch.randn(1, 32, n), 1.0 * (torch.arange(n) < k)[None]
+    sketch[..., -1] = sketch[..., 0]
+    assert similarity.has_twins(support, np.array([k]), sketch)
+    monkeypatch.setattr(similarity, name, 0)
+    assert not similarity.has_twins(support, np.array([k]), sketch)
 
 
 def test_a_long_fast_transform_is_not_formed(monkeypatch):

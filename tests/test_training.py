@@ -98,11 +98,18 @@ def test_each_config_trains_and_saves(config, tmp_path, capsys):
     if "patches" in config.name:
         np.save(tmp_path / "image.npy", np.random.default_rng(0).random((40, 40)))
         options += [f"--data.{split}=[{tmp_path / 'image.npy'}]" for split in ("train", "test")]
+    images = "ImageData" in config.read_text()
+    if images:
+        np.save(tmp_path / "image.npy", np.random.default_rng(0).random((40, 40)))
+        options += [f"--data.{split}={tmp_path / 'image.npy'}" for split in ("images", "test")]
+        options += ["--data.size=24", "--data.block=8", "--data.generated=1"]
+        options += ["--model.denoiser=pretrained"] * ("_2" in config.stem)
     assert main(["train", "--config", str(config), *options]) == 0
     assert "untrained" in capsys.readouterr().out
     (saved,) = tmp_path.rglob("net.pt")
     assert tg.load(saved).layers == 2
-    assert saved.with_name("layers.png" if "mimo" in config.name else "weights.png").exists()
+    picture = "examples" if images else "layers" if "mimo" in config.name else "weights"
+    assert saved.with_name(f"{picture}.png").exists()
 
 
 def test_a_config_saved_on_windows_and_a_misspelt_one(tmp_path, capsys):

@@ -5,7 +5,7 @@ from torchgamp._utils.numerics import nmse_db
 from torchgamp.channels import AWGN, Channel, Likelihood, Logistic, Magnitude, Outliers, Quantized
 from torchgamp.framing import Estimate
 from torchgamp.imaging import inpaint
-from torchgamp.layers import AMPLayer, GAMPLayer, IRLSLayer, Layer, SBLLayer, VAMPLayer
+from torchgamp.layers import AMPLayer, GAMPLayer, IRLSLayer, Layer, PnPLayer, SBLLayer, VAMPLayer
 from torchgamp.networks import PriorEncoder, Unrolled, load, save
 from torchgamp.parameters import EM, Groups, Learn, Shared, Smooth
 from torchgamp.priors import (
@@ -55,6 +55,7 @@ __all__ = [
     "Markov",
     "NonNegative",
     "Outliers",
+    "PnPLayer",
     "Prior",
     "PriorEncoder",
     "Quantized",

@@ -12,6 +12,7 @@ from torch import Tensor
 from torchgamp._utils.tensors import constant, on_each_part
 
 MAX_CHANNELS = 4  # as in RGBA; a longer axis holds pixels
+CELL = 8  # pixels a side, over which `local_mean` first averages
 
 
 def pixel_axes(shape: Sequence[int]) -> tuple[int, ...]:
@@ -108,6 +109,15 @@ def smoothed(x: Tensor, share: Tensor | float, axes: Sequence[int]) -> Tensor:
     for axis in axes:
         x = x - gradient_adjoint([share * x.diff(dim=axis)], [axis])
     return x
+
+
+def local_mean(planes: Tensor) -> Tensor:
+    """Of real planes (batch, channels, H, W), over a smooth window about 20 pixels wide."""
+    height, width = planes.shape[-2:]
+    cells = torch.nn.functional.avg_pool2d(planes, CELL, ceil_mode=True)
+    cells = smoothed(cells, 0.25, (-2, -1))
+    spread = torch.nn.functional.interpolate(cells, scale_factor=CELL, mode="bilinear")
+    return spread[..., :height, :width]
 
 
 def frequencies(x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import io
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -45,4 +46,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report(level: str, message: object) -> None:
-    print(f"torchgamp: {level}:", *str(message).split(), file=sys.stderr)
+    # For an optional class, jsonargparse buries the cause in a list of the types that it tried.
+    text = re.sub(
+        r"(?s)Does not validate against.*?- (.*?)- Expected a <class 'None.*", r"\1", str(message)
+    )
+    text = re.sub(
+        r'(?s)Parser key "(.*?)":\s*Expected a dot import path string: (\S+).*',
+        r"--\1 cannot be \2; --help lists the classes that it takes",
+        text,
+    )
+    print(f"torchgamp: {level}:", *text.split(), file=sys.stderr)

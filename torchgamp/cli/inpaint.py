@@ -12,6 +12,7 @@ from torchgamp._utils.files import atomic_path
 from torchgamp._utils.progress import PATIENT
 from torchgamp._utils.reading import read_images, read_masks
 from torchgamp.cli.options import call, check_output
+from torchgamp.imaging.image import Method
 
 _EXACT = (".npy", ".tif", ".tiff")
 
@@ -20,7 +21,9 @@ def main(argv: list[str]) -> None:
     call(run, "inpaint", argv)
 
 
-def run(image: str, *, mask: str, out: str, uncertainty: str | None = None) -> None:
+def run(
+    image: str, *, mask: str, out: str, uncertainty: str | None = None, prior: Method = "best"
+) -> None:
     """Fill in the missing pixels of an image.
 
     Args:
@@ -28,6 +31,7 @@ def run(image: str, *, mask: str, out: str, uncertainty: str | None = None) -> N
         mask: a file of the same size, white or non-zero at the measured pixels.
         out: the result. A .npy file keeps the values' scale, and a picture their type too.
         uncertainty: a .npy or TIFF file for the expected error of each pixel.
+        prior: "dct" is fast, the "denoiser" suits photographs, and "best" tries both.
     """
     check_output(out, "--out", (".png", *_EXACT), image, mask)
     check_output(uncertainty, "--uncertainty", _EXACT, image, mask, out)
@@ -40,9 +44,18 @@ def run(image: str, *, mask: str, out: str, uncertainty: str | None = None) -> N
         )
     if len(pages) > 1 and suffix == ".png":
         raise ValueError(f"{image} has {len(pages)} pages, which PNG cannot hold; use --out X.tif")
+    if len(masks) == 1 and len(sizes := {page.shape[:2] for page in pages}) > 1:
+        raise ValueError(
+            f"the pages of {image} differ in size, {sorted(sizes)}; give a mask for each"
+        )
     filled, deviations = [], []
     for page, measured in zip(pages, itertools.cycle(masks)):
-        result = inpaint(page, measured, uncertainty is not None, PATIENT)
+        result = inpaint(page, measured, uncertainty is not None, PATIENT, prior)
+        if np.ptp(result.image.numpy(), (0, 1)).max() == 0 < np.nanstd(page, (0, 1)).max():
+            raise ValueError(
+                "the measured pixels are all alike and the missing ones are not, so --mask looks "
+                "inverted; a viewer must show it opaque and white where pixels were measured"
+            )
         filled.append(_stored_like(result.image.numpy(), page.dtype, suffix))
         deviations += [] if result.deviation is None else [result.deviation.numpy()]
     _write(filled, out)

@@ -32,6 +32,13 @@ class Sources:
         path, name = self._located(given, option)
         return pick(self.read(path), name, option)
 
+    def without_column(self, A: Tensor, y: Tensor, given: str | None) -> Tensor:
+        """A, less the column y if both come from the one table of `given` for --matrix."""
+        arrays = self.read(self._located(given, "--matrix")[0])
+        if arrays.get(WHOLE) is not A or not any(y is column for column in arrays.values()):
+            return A
+        return A[:, (y[:, None] != A).any(0)]
+
     def _located(self, given: str | None, option: str) -> tuple[str, str | None]:
         if given is None and self.file is None:
             raise ValueError(f"{option} is needed: a path or PATH:NAME; or give one FILE for all")
@@ -68,7 +75,8 @@ def choose(matrices: Arrays, measurements: Arrays) -> Pair:
     found += " the matrix" + ", perhaps transposed," * any(p.transposed for p in pairs)
     raise ValueError(
         f"{found} and its measurements; name them with --matrix and --measurements, and check "
-        f"their sizes. There are: {describe(matrices | measurements)}"
+        f"their sizes, in which a header such as 0 counts as a row. "
+        f"There are: {describe(matrices | measurements)}"
     )
 
 

@@ -78,9 +78,10 @@ def run(
         measurements = choose_measurements(candidates, m)
     else:
         matrices = sources.candidates(matrix, "--matrix", taken)
-        matrix, measurements, transposed = choose(matrices, candidates)
-        A = (matrices[matrix].t() if transposed else matrices[matrix]).to(device)
-        matrix, (m, n) = matrix + ", transposed" * transposed, A.shape
+        name, measurements, transposed = choose(matrices, candidates)
+        A = sources.without_column(matrices[name], candidates[measurements], matrix)
+        A = (A.t() if transposed else A).to(device)
+        matrix, (m, n) = name + ", transposed" * transposed, A.shape
     if candidates[measurements].shape == (m, m) and m > 1 and signals_in is None:
         raise ValueError(f"{measurements} is square; add --signals_in rows or --signals_in columns")
     y, columns = in_rows(candidates[measurements], m, "--measurements", signals_in == "columns")

@@ -12,6 +12,7 @@ from torchgamp.training import evaluate, learned_probabilities, plot_layers, plo
 from torchgamp.training.baseline import linear_nmse_db
 from torchgamp.training.configured import ConfiguredModule
 from torchgamp.training.data import Batch, SeededData
+from torchgamp.training.plots import plot_examples
 
 
 class _Parser(LightningCLI):
@@ -79,6 +80,10 @@ def _report(net: Unrolled, data: SeededData, untrained: torch.Tensor, folder: Pa
     if "x" in first and isinstance(data.A, torch.Tensor) and not data.A.is_complex():
         print(f"Linear estimator with the training set's variances: {linear_nmse_db(data):.2f} dB")
     plot_layers({"untrained": untrained, "trained": trained}, folder / "layers.png")
+    if net.prior.local:
+        plot_examples(net, batches, folder / "examples.png")
+        print(f"Saved net.pt, layers.png and examples.png in {folder}")
+        return
     if data.points is not None:
         print(f"Symbol errors: {_symbol_errors(net, data.points, batches):.3%}")
         print(f"Saved net.pt and layers.png in {folder}")

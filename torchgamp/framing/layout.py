@@ -47,7 +47,7 @@ def laid_out(
     operator = _with_flat_batch(operator.ready_for(like), maps, y.device)
     if channel.additive and (measured := operator.measured(like)) is not None and len(y):
         y = (y.unflatten(0, (len(measured), -1)) * measured[:, None]).flatten(0, 1)
-    if layer.reweights:
+    if layer.descent:
         operator, y = operator.balanced(y)
     y = channel.encode(y.to(working_dtype(y.dtype, torch.complex64)) if is_complex else y)
     if layout.stacked:

@@ -1,20 +1,25 @@
 """From an image and a mask to unit-variance channels, and back."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 
+from torchgamp._utils.grids import MAX_CHANNELS
 from torchgamp._utils.numerics import floored
 from torchgamp._utils.progress import Tick, progress_bar
 from torchgamp._utils.random import normal_like
 from torchgamp._utils.tensors import as_tensor, at_once, require_finite, working_dtype
 from torchgamp.imaging.kriging import krige, power_law
+from torchgamp.imaging.learned import fill_learned, learned_share
 from torchgamp.imaging.scattered import fill_scattered, is_scattered
 from torchgamp.operators import DCT
 from torchgamp.parameters import Smooth
 
+Method = Literal["dct", "denoiser", "best"]
+
 _UNCERTAINTY_DRAWS = 24
+_MOST_LEARNED = 2**21  # values, for which the denoiser takes about a minute on two cores
 
 
 class Inpainted(NamedTuple):
@@ -23,13 +28,20 @@ class Inpainted(NamedTuple):
 
 
 def inpaint(
-    image: Any, mask: Any, uncertainty: bool = False, progress: bool | float = False
+    image: Any,
+    mask: Any,
+    uncertainty: bool = False,
+    progress: bool | float = False,
+    prior: Method = "dct",
 ) -> Inpainted:
     """Estimate `image`, (height, width) or (height, width, channels), where `mask` is zero.
 
-    The variances of its DCT coefficients are learned from the measured pixels. Those are
-    returned as they are, and the rest are never read. `progress` is as for `solve`.
+    Measured pixels are returned as they are, and the rest are never read. `prior` is "dct", which
+    learns the variances of the DCT coefficients, the shipped "denoiser", or the "best" blend of
+    the two. `progress` is as for `solve`.
     """
+    if prior not in get_args(Method):
+        raise ValueError(f"prior must be one of {get_args(Method)}, not {prior!r}")
     given = as_tensor(image, "image")
     pixels, measured = _checked(given, as_tensor(mask, "mask").to(given.device))
     dtype = working_dtype(given.dtype)
@@ -45,6 +57,8 @@ def inpaint(
     y = ((unmixing @ (pixels.flatten(1) - mean)).view_as(pixels) * measured).float()
 
     components, power = _fill(y, measured, progress)
+    if share := _learned_share(prior, y, measured):
+        components = components.lerp(fill_learned(y, measured, progress), share)
 
     def coloured(components: Tensor) -> Tensor:
         return (mixing @ components.flatten(-2).double()).unflatten(-1, measured.shape)
@@ -96,6 +110,19 @@ def _fill(y: Tensor, measured: Tensor, progress: bool | float) -> tuple[Tensor, 
     power = power_law(y, measured)
     with progress_bar("solve", progress) as tick:
         return krige(y, measured, power, tick), power
+
+
+def _learned_share(prior: Method, y: Tensor, measured: Tensor) -> float:
+    if prior != "best":
+        return float(prior == "denoiser")
+    # Single hidden pixels say nothing about holes, where the network has little to add.
+    if (
+        min(measured.shape) <= MAX_CHANNELS
+        or y.numel() > _MOST_LEARNED
+        or not is_scattered(measured)
+    ):
+        return 0.0
+    return learned_share(y, measured, lambda y, shown: _fill(y, shown, False)[0])
 
 
 def _roughness(image: Tensor, measured: Tensor) -> Tensor:

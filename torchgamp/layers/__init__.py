@@ -5,6 +5,7 @@ from torchgamp.layers.base import Layer, Variance
 from torchgamp.layers.choice import LAYERS, make_layer
 from torchgamp.layers.gamp import GAMPLayer
 from torchgamp.layers.irls import IRLSLayer
+from torchgamp.layers.pnp import PnPLayer
 from torchgamp.layers.sbl import SBLLayer
 from torchgamp.layers.state import Guess, Key, MSteps, Parameters, Problem, State
 from torchgamp.layers.vamp import VAMPLayer
@@ -19,6 +20,7 @@ __all__ = [
     "Layer",
     "MSteps",
     "Parameters",
+    "PnPLayer",
     "Problem",
     "SBLLayer",
     "State",

@@ -35,7 +35,9 @@ class Layer(Part):
 
     name = "custom"
     needs_gaussian_noise = False
-    reweights = False  # it takes a `reweighted` prior, and each iteration improves on the last
+    reweights = False  # it takes a `reweighted` prior
+    # Set by the layers for images, whose latest iterate is their best: the factor on `tol`.
+    descent: float | None = None
     blocks = 1  # of rows, after each of which it denoises
     variances: tuple[Variance, ...] = ("uniform", "entry")  # those that it offers
 
@@ -86,7 +88,7 @@ class Layer(Part):
                 "'irls' and ImagePrior need each other; leave algorithm out"
             )
         if self.needs_gaussian_noise and not self.channel.gaussian:
-            remedy = "leave channel out" if self.reweights else "use algorithm='gamp' or 'auto'"
+            remedy = "leave channel out" if self.descent else "use algorithm='gamp' or 'auto'"
             raise ValueError(f"algorithm={self.name!r} needs the AWGN channel; {remedy}")
         if self.variance not in self.variances:
             raise ValueError(f"algorithm={self.name!r} needs variance={self.variances[0]!r}")

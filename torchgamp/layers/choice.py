@@ -6,11 +6,12 @@ from torchgamp.layers.amp import AMPLayer
 from torchgamp.layers.base import Layer
 from torchgamp.layers.gamp import GAMPLayer
 from torchgamp.layers.irls import IRLSLayer
+from torchgamp.layers.pnp import PnPLayer
 from torchgamp.layers.sbl import SBLLayer
 from torchgamp.layers.vamp import VAMPLayer
 
 LAYERS: dict[str, type[Layer]] = {
-    kind.name: kind for kind in (GAMPLayer, VAMPLayer, SBLLayer, AMPLayer, IRLSLayer)
+    kind.name: kind for kind in (GAMPLayer, VAMPLayer, SBLLayer, AMPLayer, IRLSLayer, PnPLayer)
 }
 
 
@@ -19,8 +20,11 @@ def make_layer(algorithm: str | Layer, blocks: int | None = None, **options: Any
 
     "auto" is the first layer to try for the prior.
     """
+    prior, gaussian = options.get("prior"), getattr(options.get("channel"), "gaussian", True)
+    if algorithm in ("auto", "vamp") and getattr(prior, "local", False) and gaussian:
+        algorithm = "pnp"  # which is VAMP with local variances, wherever that is stable
     if algorithm == "auto":
-        algorithm = "irls" if getattr(options.get("prior"), "reweighted", False) else "gamp"
+        algorithm = "irls" if getattr(prior, "reweighted", False) else "gamp"
     options |= {} if blocks is None else {"blocks": blocks}
     if isinstance(algorithm, Layer):
         for name, value in options.items():

@@ -15,6 +15,7 @@ from torchgamp.networks.encoder import PriorEncoder
 from torchgamp.networks.unrolled import Unrolled
 from torchgamp.operators.base import Adjoint, Composed
 from torchgamp.parameters import EM, ByEM, Fixed, Groups, Learn, Learned, Shared, Smooth
+from torchgamp.priors.unet import UNet
 
 FORMAT = 1
 LIGHTNING_KEY = "torchgamp"  # where a Lightning checkpoint holds the same record
@@ -29,7 +30,8 @@ _KINDS: dict[str, Any] = {
         *(priors.SpikeSlab, priors.Gaussian, priors.Laplace),
         *(priors.GaussianMixture, priors.NonNegative),
         *(priors.Calibrated, priors.Markov, priors.Joint, priors.Alphabet, channels.Magnitude),
-        *(priors.ImagePrior, operators.MRI, operators.Convolution, operators.Blocks),
+        *(priors.Denoiser, UNet, priors.ImagePrior),
+        *(operators.MRI, operators.Convolution, operators.Blocks),
         *(channels.AWGN, channels.Quantized, channels.Outliers, channels.Logistic),
         *(operators.Dense, operators.Sparse, operators.Mask, operators.Signs, operators.Subsample),
         *(operators.DCT, operators.Fourier, operators.Wavelet, Adjoint, Composed),
@@ -59,7 +61,7 @@ def record(net: Unrolled) -> dict[str, Any]:
 def load(path: Path, into: Unrolled | None = None) -> Unrolled:
     """The network in a file from `save` or from Lightning training, on the CPU.
 
-    A network with parts of your own, such as a `Denoiser`, cannot be rebuilt from a file.
+    A network with parts of your own, such as a denoiser, cannot be rebuilt from a file.
     Build it as before and pass it as `into`.
     """
     with open(path, "rb") as file:
@@ -118,7 +120,7 @@ def _describe(value: Any) -> Any:
         kind, arguments = "Learn", {"start": start, "per_layer": value.per_layer}
     elif isinstance(value, nn.Module):
         cls = priors.SpikeSlab if type(value) is priors.BernoulliGauss else type(value)
-        if _KINDS.get(cls.__name__) is not cls:
+        if _KINDS.get(cls.__name__) is not cls or getattr(value, "calls_user_code", False):
             return {"kind": "own", "name": cls.__name__}
         kind, arguments = cls.__name__, _arguments(value, cls)
     else:

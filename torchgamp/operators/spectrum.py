@@ -1,5 +1,6 @@
 """A in the form that VAMP needs: orthogonal rows, or else a description of AAᴴ."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torchgamp._utils.derivatives import first_order
 from torchgamp._utils.numerics import abs2, floored, probes, sum_abs2
 from torchgamp._utils.tensors import can_inspect, in_double
 from torchgamp.operators.base import Operator
+from torchgamp.operators.blocks import Blocks
 from torchgamp.operators.cache import Cache, response
 from torchgamp.operators.dense import Dense
 from torchgamp.operators.krylov import gram_quadrature
@@ -97,6 +99,26 @@ def decomposed(operator: Operator, like: Tensor, cache: Cache) -> Spectrum:
     rows, basis, gains, measured, scale = factors
     counts = (gains > 0).to(like.dtype)
     return Spectrum(Dense(rows), gains, counts, measured, Dense(basis), scale, 0, tracks_gradient)
+
+
+def block_spectrum(operator: Blocks, like: Tensor) -> Spectrum:
+    """From the matrix of one block. The padding of the image counts as part of it."""
+    *lead, m = operator.out_shape
+    matrix = operator.each.to_matrix(like).reshape(m, -1)
+    constant = in_double(matrix.detach())
+    values, vectors = torch.linalg.eigh(constant @ constant.mH)
+    live = values > torch.finfo(like.dtype).eps * values[-1]
+    basis = Dense(vectors.mH.resolve_conj().to(matrix).contiguous())
+    rows = basis.matvec(matrix.T).T * live[:, None]
+    gains, counts = (t.to(like).repeat(1, math.prod(lead)) for t in (abs2(rows).sum(-1), live))
+    return Spectrum(
+        Blocks(rows, operator.shape),
+        gains,
+        counts,
+        torch.ones_like(counts),
+        Repeated(basis, math.prod(lead), 1),
+        tracks_gradient=rows.requires_grad,
+    )
 
 
 def _repeated(found: Spectrum, operator: Repeated) -> Spectrum:

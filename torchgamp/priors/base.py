@@ -65,6 +65,7 @@ class Prior(Part):
     is_real = is_complex = False  # x is so, whatever y and A are
     discrete = False  # each entry is one of a few points, which have `probabilities`
     reweighted = False  # it has no denoiser, but is `linearised` near each estimate
+    local = False  # it denoises images, takes a map of the noise and gives one of its error
     non_negative = False
     has_mixture = False  # `as_mixture` works; it leaves out any ties between entries
     shortcuts = ("has_mixture", "log_ratio", "variant")

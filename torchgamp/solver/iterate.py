@@ -119,8 +119,8 @@ def _run_together(
 
 def _stopping(layer: Layer, problem: Problem, state: State, limits: Limits) -> Stopping | Descent:
     joint = problem.em.couples_signals()
-    if layer.reweights:
-        return Descent(state.x, limits.tol, joint)
+    if layer.descent:
+        return Descent(state.x, limits.tol, layer.descent, joint)
     slow, shows_size = (
         layer.has_slow_modes(problem),
         layer.channel.additive or layer.channel.phaseless,

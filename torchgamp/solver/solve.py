@@ -14,6 +14,7 @@ from torchgamp._utils.tensors import map_tensors
 from torchgamp.channels import AWGN, Channel
 from torchgamp.framing import Posed, pose
 from torchgamp.layers import Layer, State, Variance, make_layer
+from torchgamp.layers.pnp import needs_admm
 from torchgamp.priors import BernoulliGauss, Prior
 from torchgamp.solver.auto import search
 from torchgamp.solver.iterate import Limits, run
@@ -69,10 +70,13 @@ def solve(
     options = {"prior": prior, "channel": channel, "variance": variance, "damping": damping}
     layer = make_layer(algorithm, blocks, **options)
     posed = pose(layer, y, A, real, params)
+    if automatic and blocks is None and needs_admm(layer, posed.problem):
+        layer = make_layer("pnp", **options)
+        posed = pose(layer, y, A, real, params)
     with without_autocast(posed.problem.y), progress_bar("solve", progress) as tick:
         recorder = Recorder(len(posed.problem.y), history, tick)
         guess = None if start is None else warm_guess(start, layer, posed)
-        if automatic and len(posed.problem.y) and not layer.reweights:
+        if automatic and len(posed.problem.y) and not layer.descent:
             outcome = search(layer, posed, guess, limits, recorder.see, blocks)
         else:
             problem = layer.prepare(posed.problem)

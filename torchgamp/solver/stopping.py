@@ -13,7 +13,6 @@ _GOOD_FIT = 0.01  # expected NMSE
 _PLATEAU_TIGHTENING = 2e-3
 # On an ill-conditioned A the last decibel comes in steps that are far smaller than the error.
 _SLOW_MODE_TIGHTENING = 0.016
-_DESCENT_TIGHTENING = 0.02  # reweighting takes many small steps in one direction
 _STALL = 12  # iterations without a new best, after which small steps are only jitter
 _SECOND_CHECK = 6  # a check costs a third of an iteration, and few runs stop sooner
 _NARROWING = 2.0  # times tol, by which the variance may still fall in the last iteration
@@ -97,8 +96,8 @@ class Stopping:
 class Descent:
     """The same for a layer that improves in every iteration, so its latest iterate is its best."""
 
-    def __init__(self, x: Tensor, tol: float, joint: bool) -> None:
-        self.tol, self.joint, self.next_check = tol, joint, 1
+    def __init__(self, x: Tensor, tol: float, tightening: float, joint: bool) -> None:
+        self.tol, self.tightening, self.joint, self.next_check = tol, tightening, joint, 1
         self.rounding, self.earlier = _rounding(x), np.zeros((2, len(x)))
 
     def drop(self, done: np.ndarray) -> None:
@@ -110,7 +109,7 @@ class Descent:
         settled = abs(variance - self.earlier[0]) <= self.tol * variance + rounding
         # A noise that began too low rises for some time before it moves the estimate.
         settled &= noise <= (1 + self.tol / 2) * self.earlier[1]
-        small = step <= self.tol * _DESCENT_TIGHTENING * variance + rounding
+        small = step <= self.tol * self.tightening * variance + rounding
         self.earlier = np.stack([variance, noise])
         return Decision(finite, finite & settled & small & (self.tol > 0), ~finite)
 

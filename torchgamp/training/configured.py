@@ -7,11 +7,13 @@ import torch
 
 from torchgamp.channels import AWGN
 from torchgamp.layers import Variance
+from torchgamp.networks.checkpoint import load
 from torchgamp.networks.encoder import PriorEncoder
 from torchgamp.networks.unrolled import Gradient, Unrolled
-from torchgamp.operators import as_operator
+from torchgamp.operators import Blocks, Operator, as_operator
 from torchgamp.parameters import EM, Learn
-from torchgamp.priors import Alphabet, BernoulliGauss
+from torchgamp.priors import Alphabet, BernoulliGauss, Denoiser, Prior
+from torchgamp.priors.unet import UNet
 from torchgamp.training.module import UnrolledModule
 
 
@@ -29,7 +31,7 @@ Correction = float | Learnable | None
 
 
 class ConfiguredModule(UnrolledModule):
-    """An unrolled network: Bernoulli-Gauss, or a detector if the data have a constellation.
+    """An unrolled network: Bernoulli-Gauss, a detector for a constellation, or a denoiser.
 
     Args:
         A: taken from the data.
@@ -48,13 +50,15 @@ class ConfiguredModule(UnrolledModule):
         variance: one variance for all entries, or one for each.
         gradient: how the gradient is found.
         encoder: the width of a network that predicts weights and variances for each signal.
+        denoiser: for images, in the prior's place: "pretrained", "new", or a network's file.
+        learn_matrix: learn the matrix that measures the blocks of an image.
         training: the options of `UnrolledModule`.
     """
 
     def __init__(
         self,
         A: Any,
-        algorithm: Literal["gamp", "vamp", "sbl", "amp"] = "gamp",
+        algorithm: Literal["auto", "gamp", "vamp", "sbl", "amp", "pnp"] = "auto",
         layers: int = 10,
         tau: Setting = "em",
         weights: Setting = 1.0,
@@ -69,6 +73,8 @@ class ConfiguredModule(UnrolledModule):
         encoder: int | None = None,
         points: Any = None,
         blocks: int = 1,
+        denoiser: str | None = None,
+        learn_matrix: bool = False,
         **training: Any,
     ) -> None:
         operator = None if A is None else as_operator(A)
@@ -83,9 +89,12 @@ class ConfiguredModule(UnrolledModule):
             return Learn(start, setting.per_layer)
 
         sparse = given(tau), given(mean), given(var), None if weights == 1 else given(weights)
+        prior: Prior = BernoulliGauss(*sparse) if points is None else Alphabet(points)
+        if denoiser is not None:
+            prior = _denoiser(denoiser)
         net = Unrolled(
-            A,
-            BernoulliGauss(*sparse) if points is None else Alphabet(points),
+            _with_learned_matrix(operator) if learn_matrix else A,
+            prior,
             AWGN(given(noise_var, out_shape)),
             layers,
             algorithm,
@@ -98,3 +107,18 @@ class ConfiguredModule(UnrolledModule):
             encoder=None if encoder is None else PriorEncoder(A, encoder),
         )
         super().__init__(net, **training)
+
+
+def _denoiser(name: str) -> Prior:
+    if name == "new":
+        return Denoiser(UNet())
+    prior = Denoiser.pretrained() if name == "pretrained" else load(name).prior
+    if not prior.local:
+        raise ValueError(f"denoiser {name} holds no denoiser; use 'pretrained' or 'new'")
+    return prior.requires_grad_()
+
+
+def _with_learned_matrix(A: Operator | None) -> Blocks:
+    if not isinstance(A, Blocks):
+        raise ValueError("learn_matrix needs ImageData with the operator 'blocks'; leave it out")
+    return Blocks(Learn(A.each.matrix().detach().clone()), A.shape)

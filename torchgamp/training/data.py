@@ -18,7 +18,7 @@ from torchgamp.matrices import family
 from torchgamp.operators import as_operator
 from torchgamp.training.lightning import LightningDataModule
 
-Batch = dict[str, Tensor]
+Batch = dict[str, Any]  # tensors; "A" may be an operator
 MATRIX, TRAIN, VALIDATION, TEST = range(4)
 _MOST_SIGNALS = 10**7
 _ARGUMENTS = {"x": "signals", "y": "measurements"}

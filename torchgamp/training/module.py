@@ -8,13 +8,17 @@ from torch import Tensor
 
 from torchgamp._utils.numerics import abs2
 from torchgamp._utils.random import drawn
+from torchgamp.framing import Frame
+from torchgamp.layers import State
 from torchgamp.networks.checkpoint import LIGHTNING_KEY, record
 from torchgamp.networks.unrolled import Unrolled
 from torchgamp.operators import Dense, Subsample
 from torchgamp.parameters import Learned
 from torchgamp.problems import generator_for
 from torchgamp.training.data import Batch
+from torchgamp.training.denoising import denoising_loss, image_loss
 from torchgamp.training.lightning import LightningModule
+from torchgamp.training.muon import Muon
 
 Loss = Literal["last", "all", "split"]
 
@@ -32,6 +36,7 @@ class UnrolledModule(LightningModule):
         lr: Adam's rate for `Learn` parameters, which live on log and logit scales.
         network_lr: the rate for everything else: A, an encoder or a denoiser.
         half_life: the steps after which both rates have halved.
+        optimizer: "muon" suits a denoiser. Its rates fall in a line to zero at the last step.
     """
 
     def __init__(
@@ -42,12 +47,18 @@ class UnrolledModule(LightningModule):
         lr: float = 0.05,
         network_lr: float = 2e-3,
         half_life: int = 200,
+        optimizer: Literal["adam", "muon"] = "adam",
     ) -> None:
         super().__init__()
         if loss not in ("last", "all", "split"):
             raise ValueError(f"loss must be 'last', 'all' or 'split', not {loss!r}")
-        if not list(net.parameters()):
-            raise ValueError("net has nothing to learn; give a parameter as Learn(start)")
+        if optimizer not in ("adam", "muon"):
+            raise ValueError(f"optimizer must be 'adam' or 'muon', not {optimizer!r}")
+        if not any(value.requires_grad for value in net.parameters()):
+            raise ValueError(
+                "net has nothing to learn; give a parameter as Learn(start), or use "
+                "Denoiser.pretrained(trainable=True)"
+            )
         positive = {"lr": lr, "network_lr": network_lr, "half_life": half_life}
         for name, value in (
             positive | {"grow_every": 1 if grow_every is None else grow_every}
@@ -56,6 +67,7 @@ class UnrolledModule(LightningModule):
                 raise ValueError(f"{name} must be positive, not {value}")
         self.net, self.loss, self.grow_every = net, loss, grow_every
         self.lr, self.network_lr, self.half_life = lr, network_lr, half_life
+        self.optimizer = optimizer
 
     def forward(self, y: Tensor) -> Tensor:
         return self.net(y)
@@ -66,12 +78,17 @@ class UnrolledModule(LightningModule):
             depth = min(depth, 1 + self.global_step // self.grow_every)
         batch = _as_dict(batch)
         if self.loss == "split":
-            errors = _split_error(self.net, batch, depth, self.global_step)
-        elif "x" in batch:
-            errors = _errors(self.net, batch, self.loss == "all", depth)
-        else:
+            loss = _decibels(_split_error(self.net, batch, depth, self.global_step)).mean()
+        elif "x" not in batch:
             raise ValueError("the data has no true signals x; train with loss='split'")
-        loss = _decibels(errors).mean()
+        elif self.net.prior.local and "sigma" in batch:
+            loss = denoising_loss(self.net.prior.get_submodule("module"), batch)
+        elif self.net.prior.local and "noise" in batch:
+            frame, states = _run(self.net, batch, self.loss == "all", depth)
+            losses = [image_loss(*frame.outward(state)[:2], batch["x"]) for state in states]
+            loss = torch.stack(losses).mean()
+        else:
+            loss = _decibels(_errors(self.net, batch, self.loss == "all", depth)).mean()
         self.log("loss_db", loss.detach(), prog_bar=True, batch_size=len(batch["y"]))
         return loss
 
@@ -89,10 +106,13 @@ class UnrolledModule(LightningModule):
         slots = [module.raw for module in self.net.modules() if isinstance(module, Learned)]
         others = [p for p in self.net.parameters() if all(p is not raw for raw in slots)]
         groups = [{"params": slots, "lr": self.lr}, {"params": others, "lr": self.network_lr}]
-        optimizer = torch.optim.Adam([group for group in groups if group["params"]])
-        # The rate does not depend on the length of the run, so a run can be extended exactly.
+        kind = Muon if self.optimizer == "muon" else torch.optim.Adam
+        optimizer = kind([group for group in groups if group["params"]])
+        steps = self.trainer.estimated_stepping_batches if self.optimizer == "muon" else None
+        # Adam's rate does not depend on the length of the run, so a run can be extended exactly.
         schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: max(0.01, 0.5 ** (step / self.half_life))
+            optimizer,
+            lambda step: 1 - step / steps if steps else max(0.01, 0.5 ** (step / self.half_life)),
         )
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
@@ -138,9 +158,23 @@ def _as_dict(batch: Any) -> Batch:
     return dict(zip(("y", "x", "A"), [batch] if isinstance(batch, Tensor) else batch, strict=False))
 
 
+def _run(
+    net: Unrolled, batch: Batch, every_layer: bool, depth: int | None
+) -> tuple[Frame, list[State]]:
+    return net.run(measurements(net, batch), batch.get("A"), every_layer=every_layer, depth=depth)
+
+
+def measurements(net: Unrolled, batch: Batch) -> Tensor:
+    """y, taken again by the network's own A if that is learned and the batch has its "noise"."""
+    if "noise" not in batch or "A" in batch or net.A is None or not list(net.A.parameters()):
+        return batch["y"]
+    z = net.A(batch["x"])
+    return z + batch["noise"] * torch.linalg.vector_norm(z)
+
+
 def _errors(net: Unrolled, batch: Batch, every_layer: bool, depth: int | None) -> Tensor:
     """The batch's NMSE after the last layer or each, (1 or layers,)."""
-    frame, states = net.run(batch["y"], batch.get("A"), every_layer=every_layer, depth=depth)
+    frame, states = _run(net, batch, every_layer, depth)
     return torch.stack([_relative(frame.signal(state.x), batch["x"]) for state in states])
 
 

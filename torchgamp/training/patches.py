@@ -1,15 +1,12 @@
 """Patches of real images as training data."""
 
-from pathlib import Path
-
-import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from torchgamp._utils.random import drawn
-from torchgamp._utils.reading import read_images
 from torchgamp.operators import DCT
 from torchgamp.training.data import TEST, Batch, SeededData
+from torchgamp.training.pictures import grey
 
 
 class ImagePatches(SeededData):
@@ -39,8 +36,8 @@ class ImagePatches(SeededData):
     ) -> None:
         super().__init__(batch_size, batches, snr_db, seed)
         self.A, self.dct = self.random_matrix("gaussian", m, size * size), DCT((size, size))
-        self.windows = [_grey(name).unfold(0, size, 1).unfold(1, size, 1) for name in train]
-        self.tiles = [_grey(name).unfold(0, size, size).unfold(1, size, size) for name in test]
+        self.windows = [_patches(name, size, 1) for name in train]
+        self.tiles = [_patches(name, size, size) for name in test]
 
     def draw(self, generator: Generator) -> Batch:
         count, patches = -(-self.batch_size // len(self.windows)), []
@@ -61,14 +58,5 @@ class ImagePatches(SeededData):
         return self.measured(self.dct(patches).flatten(1), generator)
 
 
-def _grey(name: str) -> Tensor:
-    if Path(name).suffix:
-        pixels = read_images(name)[0]
-    else:
-        from skimage import data  # the `experiments` extra
-
-        if name not in dir(data):
-            raise ValueError(f"image {name!r} is neither a file nor a sample of scikit-image")
-        pixels = getattr(data, name)()
-    full_scale = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
-    return torch.from_numpy(np.atleast_3d(pixels / full_scale)[..., :3].mean(-1)).float()
+def _patches(name: str, size: int, step: int) -> Tensor:
+    return torch.from_numpy(grey(name, size)).unfold(0, size, step).unfold(1, size, step)

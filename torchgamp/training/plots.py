@@ -1,14 +1,18 @@
 """Pictures of what training achieved."""
 
+import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchgamp._utils.numerics import nmse_db
 from torchgamp._utils.plotting import figure
 from torchgamp.networks.unrolled import Unrolled
+from torchgamp.training.data import Batch
+from torchgamp.training.module import measurements
 
 
 def plot_layers(curves: Mapping[str, Tensor], path: str | os.PathLike[str]) -> None:
@@ -38,3 +42,20 @@ def plot_weights(
             axes.plot(truth, label="true")
         axes.set(xlabel="entry", ylabel="probability of being non-zero", ylim=(-0.02, 1.02))
         axes.legend()
+
+
+@torch.no_grad()
+def plot_examples(net: Unrolled, batches: Iterable[Batch], path: str | os.PathLike[str]) -> None:
+    """Save the first image of each of four batches, its reconstruction and the error."""
+    with figure(path, 3, 4, (9, 7)) as axes:
+        for column, given in enumerate(itertools.islice(batches, 4)):
+            batch = {key: value.to(net.device) for key, value in given.items()}
+            x, found = batch["x"][0].cpu(), net(measurements(net, batch), batch.get("A"))[0].cpu()
+            panels = {
+                "true": x,
+                f"{nmse_db(found, x, 2):.1f} dB": found,
+                "error × 4": 4 * (found - x),
+            }
+            for axis, (title, image) in zip(axes[column::4], panels.items(), strict=True):
+                axis.imshow(image.abs(), "gray", vmin=0, vmax=float(x.abs().max()))
+                axis.set(xticks=[], yticks=[], title=title)

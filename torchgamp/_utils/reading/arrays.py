@@ -90,7 +90,12 @@ def _read_hdf5(path: Path) -> Any:
 
     def keep(name: str, node: Any) -> None:
         if isinstance(node, h5py.Dataset) and node.dtype.kind in "biufc":
-            arrays[name.replace("/", ".")] = node[()]
+            values, packed = node[()], node.attrs.keys() & {"scale_factor", "add_offset"}
+            if packed:  # as netCDF stores it
+                values = values * node.attrs.get("scale_factor", 1) + node.attrs.get(
+                    "add_offset", 0
+                )
+            arrays[name.replace("/", ".")] = values
 
     with h5py.File(path, "r") as file:
         file.visititems(keep)

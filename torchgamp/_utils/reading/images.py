@@ -36,7 +36,10 @@ def read_masks(path: str | os.PathLike[str]) -> list[np.ndarray]:
             continue
         masks.append(_bright(planes[0], path))
         if masks[-1].all() and (page != page[0, 0]).any():
-            raise ValueError(f"{path} marks no pixel as missing; make the missing ones black")
+            raise ValueError(
+                f"{path} has colours but no black, so it marks no pixel as missing; make the "
+                "missing ones black"
+            )
     return masks
 
 

@@ -42,6 +42,7 @@ class IRLSLayer(Layer):
 
     name = "irls"
     needs_gaussian_noise = reweights = True
+    descent = 0.02  # reweighting takes many small steps in one direction
     variances = ("uniform",)
     prior: ImagePrior
 

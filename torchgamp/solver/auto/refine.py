@@ -63,8 +63,10 @@ def refine(
         # A few chains average worse over a diffuse posterior than a run that admits it does.
         slack[(poor & ~failed)[chosen] & is_crowded(count, A.operator)] = SAMPLER_SLACK
         doubted[chosen] = ~ranking.offer(chosen, new, slack)
-    if (lost := doubted & ambiguous & ~(failed | local)).any():  # as the sampler may without noise
+    if (lost := doubted & ambiguous & affordable & ~(failed | poor | local)).any():
+        # The sampler can break down without noise. If this does too, nothing vouches for x.
         doubted &= ~_polish(model, ranking, lost)
+        failed |= lost & doubted
     if ambiguous.any():
         state = ranking.best.state
         matrices = A.operator.to_matrix(A.like).reshape(-1, A.operator.m, A.operator.n)

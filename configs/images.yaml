@@ -1,0 +1,18 @@
+# End to end on pictures, with a learned matrix for 33×33 blocks. Put your own folder in `images`;
+# these photographs come with scikit-image.
+model:
+  denoiser: pretrained
+  learn_matrix: true
+  layers: 4
+  optimizer: muon
+  network_lr: 0.001
+data:
+  class_path: ImageData
+  init_args:
+    images: [astronaut, coffee, chelsea, rocket, coins, brick, grass, gravel]
+    test: [camera]
+    matrix: principal
+    ratio: 0.25
+    generated: 100
+trainer:
+  max_epochs: 8

@@ -1,0 +1,269 @@
+"""The shipped denoiser, and the layer that runs it."""
+
+import math
+
+import numpy as np
+import pytest
+import pywt.data
+import torch
+from PIL import Image
+
+import torchgamp as tg
+from torchgamp import operators as ops
+from torchgamp.cli import main
+from torchgamp.framing import pose
+from torchgamp.layers.pnp import admm, layer, local_vamp
+from torchgamp.operators.spectrum import block_spectrum
+from torchgamp.problems import imaging
+from torchgamp.training import ImageData
+from torchgamp.training.denoising import calibration
+from torchgamp.training.muon import Muon
+
+PRIOR = tg.Denoiser.pretrained()
+
+
+def picture(seed=0, height=66, width=66):
+    """Part of a photograph that took no part in training."""
+    whole = torch.from_numpy(pywt.data.ascent() / 255).float().view(256, 2, 256, 2).mean((1, 3))
+    return whole[35 * seed :, 30 * seed :][:height, :width].contiguous()
+
+
+def blocks(ratio, shape=(66, 66), side=33):
+    return ops.Blocks(torch.randn(round(ratio * side**2), side**2) / side, shape)
+
+
+def mri(shape=(66, 66)):
+    return ops.MRI(imaging.variable_density(shape, 5, 2, np.random.default_rng(0)))
+
+
+def measured(A, x, sigma=0.0):
+    z = A(x)
+    return z + sigma * torch.randn_like(z)
+
+
+def error(result, x):
+    return float(tg.nmse_db(result.x, x, x.ndim))
+
+
+def denoised(r, sigma):
+    var = torch.full((1, 1), sigma**2, dtype=r.real.dtype)
+    mean, var, *_ = PRIOR(r.reshape(1, -1), var, {}, tuple(r.shape))
+    return mean.view_as(r), var
+
+
+@pytest.mark.parametrize("sigma", [0.03, 0.1, 0.3])
+def test_it_denoises_and_knows_its_error(sigma):
+    x = picture(0, 150, 131)
+    mean, var = denoised(x + sigma * torch.randn_like(x), sigma)
+    squared = (mean - x).square().mean()
+    assert squared < 0.4 * sigma**2
+    assert 0.7 < var.mean() / squared < 1.4
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(255, 0), (1e-9, 0), (4e4, -1e4), (1, 100)])
+def test_the_range_of_values_changes_nothing(scale, offset):
+    x, A = picture().double(), blocks(0.25)
+    wanted, moved = (tg.solve(A(t), A, PRIOR) for t in (x, scale * x + offset))
+    assert tg.nmse_db((moved.x - offset) / scale - x, wanted.x - x, 2) < -15
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_colours_help_each_other(axis):
+    x = torch.stack([picture() + 0.1 * shade for shade in range(3)], axis)
+    r = x + 0.1 * torch.randn_like(x)
+    alone = torch.stack([denoised(plane, 0.1)[0] for plane in r.unbind(axis)], axis)
+    assert tg.nmse_db(denoised(r, 0.1)[0], x, 3) < tg.nmse_db(alone, x, 3) - 2
+
+
+def test_a_smooth_phase_costs_nothing():
+    x, noise = picture() + 0.3, 0.1 * torch.randn(66, 66, dtype=torch.cfloat)
+    turned = torch.polar(x, torch.linspace(1, 3, 66).expand(66, 66))
+    errors = [tg.nmse_db(denoised(t + noise, 0.1)[0], t, 2) for t in (x + 0j, turned)]
+    assert errors[1] < errors[0] + 0.7
+
+
+@pytest.mark.parametrize("sigma", [0, 0.02])
+@pytest.mark.parametrize(("ratio", "gain"), [(0.04, -0.7), (0.15, 0.5), (0.5, 0.3)])
+def test_blocks_converge_match_the_image_prior_and_know_their_error(ratio, gain, sigma):
+    x, A = picture(1, 99, 90), blocks(ratio, (99, 90))
+    y = measured(A, x, sigma)
+    result = tg.solve(y, A, PRIOR, algorithm="vamp")
+    assert result.converged
+    assert error(result, x) < error(tg.solve(y, A, tg.ImagePrior()), x) - gain
+    assert abs(result.expected_nmse_db - error(result, x)) < 3
+
+
+COLOURED = {
+    "mri": mri,
+    "blur": lambda: ops.Convolution(imaging.gaussian_kernel(1.5), (66, 66)),
+    "pixels": lambda: ops.Mask(torch.rand(66, 66) < 0.25),
+    "zeros and ones": lambda: ops.Blocks(1.0 * (torch.rand(30, 121) < 0.5), (66, 66)),
+    "low frequencies": lambda: (
+        ops.Mask(torch.arange(66).outer(torch.arange(66)) < 300) @ ops.DCT((66, 66))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", COLOURED)
+def test_other_operators_match_the_image_prior(name):
+    x, A = torch.stack([picture(seed) for seed in range(5)]), COLOURED[name]()
+    y = measured(A, x, 0.005)
+    result, plain = tg.solve(y, A, PRIOR, algorithm="vamp"), tg.solve(y, A, tg.ImagePrior())
+    assert result.converged.all()
+    assert tg.nmse_db(result.x, x, 2).mean() < tg.nmse_db(plain.x, x, 2).mean() + 0.3
+
+
+def test_the_network_does_not_spoil_a_phantom(monkeypatch):
+    axis, A = torch.linspace(-1, 1, 66), mri()
+    x = 1.0 * (torch.hypot(axis[:, None], axis) < 0.8) - 0.5 * (
+        axis[:, None].abs() + axis.abs() < 0.4
+    )
+    y = measured(A, x, 0.001)
+    limited = error(tg.solve(y, A, PRIOR), x)
+    monkeypatch.setattr(admm, "SLACK", math.inf)
+    assert limited < min(-38, error(tg.solve(y, A, PRIOR), x) - 3)
+
+
+def test_a_deep_network_stays_where_it_settled(monkeypatch):
+    x, A = picture(1, 99, 99), blocks(0.04, (99, 99))
+
+    def drift():
+        early, late = (tg.Unrolled(A, PRIOR, layers=depth)(A(x)) for depth in (16, 40))
+        return tg.nmse_db(late - x, early - x, 2)
+
+    assert drift() < -30
+    monkeypatch.setattr(layer, "HORIZON", math.inf)
+    assert drift() > -30
+
+
+def test_scarce_measurements_do_not_overstate_the_error(monkeypatch):
+    x = torch.tensor(np.stack([pywt.data.camera(), pywt.data.aero()]) / 255).float()
+    x, A = x.view(2, 128, 4, 128, 4).mean((2, 4)), blocks(0.04, (128, 128))
+
+    def bias():
+        result = tg.solve(A(x), A, PRIOR)
+        return abs((result.expected_nmse_db - tg.nmse_db(result.x, x, 2)).mean())
+
+    corrected = bias()
+    monkeypatch.setattr(local_vamp, "SCARCE", 1e-9)
+    assert corrected < bias()
+
+
+def test_the_scheme_follows_the_operator():
+    def scheme(A):
+        pnp = tg.PnPLayer(PRIOR)
+        return type(pnp.prepare(pose(pnp, A(picture()), A).problem).prepared)
+
+    random = [blocks(0.04), blocks(0.5), ops.subsampled_dct((66, 66), 900, signs=True)]
+    assert {scheme(A) for A in random} == {local_vamp.LocalVAMP}
+    assert {scheme(COLOURED[name]()) for name in COLOURED if "ones" not in name} == {admm.ADMM}
+
+
+def test_a_denoiser_of_ones_own_is_stable_at_variable_density():
+    own = tg.Denoiser(lambda r, sigma: PRIOR.module(r[:, None], sigma[:, None])[0][:, 0])
+    x, A = picture(2), mri()
+    y = measured(A, x, 0.005)
+    result = tg.solve(y, A, own, real=True)
+    assert error(result, x) < tg.nmse_db(A.adjoint(y).real, x, 2) - 3
+
+
+@pytest.mark.parametrize("make", [lambda: blocks(0.25), mri])
+def test_a_batch_equals_its_images_alone_and_a_network_of_that_depth(make):
+    A, x = make(), torch.stack([picture(3), 50 * picture(4), torch.zeros(66, 66)])
+    batch, alone = tg.solve(A(x), A, PRIOR), tg.solve(A(x[1]), A, PRIOR)
+    assert tg.nmse_db(batch.x[1], alone.x, 2) < -50
+    assert batch.x[2].abs().max() < 1e-6
+    net = tg.Unrolled(A, PRIOR, layers=int(alone.iterations))
+    assert tg.nmse_db(net(A(x[1])), alone.x, 2) < -60
+
+
+@pytest.mark.parametrize("make", [lambda: blocks(0.3, (16, 16), 8), lambda: mri((16, 16))])
+def test_the_gradient_matches_a_finite_difference(make):
+    A = make()
+    net = tg.Unrolled(A, tg.Denoiser.pretrained(), tg.AWGN(1e-4), 3).double()
+    y = measured(net.A, picture(0, 16, 16).double(), 0.01).requires_grad_()
+    direction, weights = net.A(torch.randn(16, 16).double()), torch.randn(16, 16).double()
+
+    def loss(y):
+        return (net(y).real * weights).sum()
+
+    (slope,) = torch.autograd.grad(loss(y), y)
+    wanted = (loss(y + 1e-6 * direction) - loss(y - 1e-6 * direction)) / 2e-6
+    assert (slope.conj() * direction).real.sum().item() == pytest.approx(wanted.item(), rel=0.02)
+
+
+def test_the_spectrum_of_blocks_matches_the_dense_matrix():
+    A, like = blocks(0.5, (8, 8), 4), torch.ones(1, 1)
+    found = block_spectrum(A, like)
+    rows = found.basis.to_matrix(like) @ A.to_matrix(like)
+    torch.testing.assert_close(found.rows.to_matrix(like), rows)
+    torch.testing.assert_close(rows @ rows.T, found.gains[0].diag())
+
+
+def test_a_flat_signal_is_refused_with_the_remedy():
+    with pytest.raises(ValueError, match="Blocks"):
+        tg.solve(torch.randn(20), torch.randn(20, 64), PRIOR)
+    with pytest.raises(ValueError, match="needs a Denoiser"):
+        tg.solve(torch.randn(8, 8), ops.DCT((8, 8)), algorithm="pnp")
+
+
+def test_loading_the_weights_leaves_the_random_stream_alone():
+    before = torch.get_rng_state()
+    tg.Denoiser.pretrained()
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_inpainting_takes_the_better_prior():
+    mask, axis = torch.rand(96, 96) < 0.25, torch.arange(96.0)
+    for x in (picture(0, 96, 96), axis.sin().outer((1.7 * axis).cos())):
+        dct, learned, best = (
+            tg.nmse_db(tg.inpaint(x, mask, prior=name).image, x, 2)
+            for name in ("dct", "denoiser", "best")
+        )
+        assert abs(dct - learned) > 0.2
+        assert best < min(dct, learned) + 0.2 * abs(dct - learned) + 0.2
+
+
+def test_a_folder_trains_a_matrix_that_loads_alone(tmp_path, capsys):
+    (folder := tmp_path / "my pictures" / "inner").mkdir(parents=True)
+    (folder / "notes.txt").write_text("no picture")
+    for seed in range(3):
+        pixels = (255 * picture(seed).clamp(0, 1)).byte().numpy()
+        Image.fromarray(pixels).convert("RGB").save(folder / f"{seed}.PNG")
+    options = {"images": folder.parent, "size": 24, "block": 8, "batch_size": 2}
+    arguments = [f"--data.{name}={value}" for name, value in options.items()]
+    arguments += ["--model.denoiser=pretrained", "--model.learn_matrix=true", "--model.layers=2"]
+    arguments += ["--trainer.max_steps=3", f"--trainer.default_root_dir={tmp_path}"]
+    assert main(["train", "--data=ImageData", *arguments]) == 0
+    (saved,) = tmp_path.rglob("net.pt")
+    net, start = tg.load(saved), ImageData(**options | {"images": str(folder)}).A
+    assert not torch.equal(net.A.each.matrix(), start.each.matrix())
+    A = ops.Blocks(net.A.each.matrix().detach(), (66, 66))
+    assert tg.nmse_db(net(A(picture()), A), picture(), 2) < -10
+
+
+def test_pictures_that_cannot_train_are_named(tmp_path):
+    with pytest.raises(ValueError, match="holds no pictures"):
+        ImageData(str(tmp_path))
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", np.ones((30, 30)))
+    with pytest.raises(ValueError, match=r"b\.npy.*66 pixels"):
+        ImageData(str(tmp_path))
+
+
+def test_calibration_is_least_at_the_mean_error():
+    errors, levels = torch.randn(10**5).square() * 0.3, torch.linspace(0.1, 0.6, 51)
+    best = levels[torch.stack([calibration(errors, level) for level in levels]).argmin()]
+    assert best == pytest.approx(0.3, abs=0.011)
+
+
+@pytest.mark.parametrize("shape", [(6, 4, 3, 3), (40, 5), (7,)])
+def test_muon_steps_along_the_singular_vectors(shape):
+    value = torch.nn.Parameter(torch.zeros(shape))
+    value.grad = torch.randn(shape)
+    Muon([{"params": [value], "lr": 1.0}]).step()
+    rows = shape[0] if len(shape) > 1 else 1
+    U, _, V = torch.linalg.svd(value.grad.view(rows, -1), full_matrices=False)
+    along = U.T @ -value.detach().view(rows, -1) @ V.T
+    torch.testing.assert_close(along, torch.eye(len(along)), atol=0.35, rtol=0)
+    torch.testing.assert_close(along, along.diag().diag(), atol=1e-4, rtol=0)

@@ -1,0 +1,142 @@
+"""VAMP with a variance for each region of an image.
+
+Under block measurements, a textured block leaves a hundred times the noise of a flat one. With one
+variance for both, the denoiser takes that noise for detail, and VAMP blows up.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
+
+from torchgamp._utils.grids import Grid, local_mean
+from torchgamp._utils.numerics import (
+    abs2,
+    floored,
+    halves,
+    least_noise,
+    row_mean,
+    sum_abs2,
+    white_probes,
+)
+from torchgamp.layers.linear import Belief, Rotated, Spectral, rotate, uniform_step
+from torchgamp.layers.state import Guess, Parameters, Problem, State
+from torchgamp.operators import Blocks
+from torchgamp.operators.spectrum import block_spectrum, spectrum
+
+# A denoiser cannot keep more degrees of freedom than were measured. If it claims to, the Onsager
+# correction amplifies the noise. The first limit is over m/n, and the second absolute.
+MAX_SLOPE, _MAX_SLOPE_AT_ALL = 1.25, 0.8
+DAMPING = 0.75  # once the first iterations have found the level of each region
+# The share of a smooth error that one step may leave smooth, beyond chance. The denoiser passes
+# that part on, and VAMP magnifies it.
+STAYS_SMOOTH = 0.15
+# With fewer measurements for each pixel, iterates differ so much that their average has less error
+# than each predicts: in proportion, down to the second share.
+SCARCE, _LEAST_ERROR = 0.07, 0.55
+_CELL = 16  # pixels a side over which the smooth error of that test is constant
+
+
+class Memory(NamedTuple):
+    mean: Tensor  # (batch, channels, H, W) what the denoiser alone says
+    var: Tensor  # (batch, 1)
+    log_evidence: Tensor  # (batch, 1)
+
+
+class LocalVAMP(NamedTuple):
+    linear: Spectral
+    data: Rotated
+    pixels: int  # that the rows span, with any padding
+    ratio: Tensor  # (·, 1, 1 or H, 1 or W) measurements for each pixel of the image
+    head_start: int = 0
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        A, like, pixels = problem.operator, problem.energy, problem.operator.n
+        if isinstance(A, Blocks):
+            found, pixels = block_spectrum(A, like), A.m // A.each.m * A.each.n
+            sums = Blocks(like.new_ones(1, A.each.n), A.shape[-2:])
+            filled = sums.adjoint(sums(like.new_ones(sums.shape))) / A.each.n
+        else:
+            found, filled = spectrum(A, like, problem.cache), like.new_ones(1, 1)
+        ratio = found.counts.sum(-1).view(-1, 1, 1, 1) / (pixels * filled)
+        return cls(uniform_step(found), rotate(problem.y, found), pixels, ratio)
+
+    def begin(self, state: State, problem: Problem, guess: Guess | None) -> tuple[State, Memory]:
+        """From the constant image that fits y best, so that an offset changes nothing."""
+        z = problem.operator.matvec(problem.operator.for_each_map(torch.ones_like(state.x[:1]))[0])
+        level = (z.conj() * problem.y).sum(-1, keepdim=True) / floored(sum_abs2(z))
+        var = floored(sum_abs2(problem.y - level * z) / problem.squared_norm)
+        x = level.expand_as(state.x) if guess is None else state.x.where(guess.usable, level)
+        return state._replace(x=x), Memory(Grid(problem.shape).planes(x), var, -var)
+
+    def measure(
+        self, own: Memory, params: Parameters, problem: Problem
+    ) -> tuple[Tensor, Tensor, Parameters, Memory]:
+        """r and its variance as planes, and what that step changes."""
+        grid, tune = Grid(problem.shape), "noise_var" in problem.em.channel
+        mean, scale = grid.flat(own.mean), self._scale(own.var)
+        belief = Belief(mean * scale, own.var * row_mean(scale**2), torch.zeros_like(own.var))
+        message = self.linear.message(self.data, belief, self._noise(params, problem), tune, None)
+        step = grid.planes(message.r / scale - mean) * (self.pixels / problem.operator.n)
+        # The step holds the errors of both r and the belief, which are independent.
+        share = grid.spread((1 - message.fitted / self.pixels).clamp_min(0.01))
+        least = grid.spread(least_noise(own.var) * problem.signal_energy)
+        r_var = local_mean(abs2(step)) * share + least
+        params = params.updated(channel={"noise_var": message.noise} if tune else None)
+        half, m = halves(mean), problem.operator.m
+        missed = floored(sum_abs2(problem.y - problem.operator.matvec(mean)) / m)
+        score = -half * m * (1 + (missed * math.pi / half).log())
+        return own.mean + step, r_var, params, own._replace(log_evidence=score)
+
+    def damping(self, count: Tensor) -> Tensor:
+        return 1 - (1 - DAMPING) * (count > 2).to(count)
+
+    def after(
+        self, own: Memory, r: Tensor, r_var: Tensor, mean: Tensor, var: Tensor, damping: Tensor
+    ) -> Memory:
+        """The Onsager correction, region by region."""
+        slope = local_mean(var / r_var).minimum(
+            (MAX_SLOPE * self.ratio).clamp_max(_MAX_SLOPE_AT_ALL)
+        )
+        odds = slope / (1 - slope)
+        change = mean + odds * (mean - r) - own.mean
+        var = floored(row_mean((odds * r_var).flatten(1)))
+        return Memory(own.mean + damping * change, var, own.log_evidence)
+
+    def estimate(
+        self, own: Memory, average: Tensor, var: Tensor, params: Parameters, problem: Problem
+    ) -> tuple[Tensor, Tensor]:
+        """x, brought back to the measurements, and its variance."""
+        grid, rows, scale = Grid(problem.shape), self.linear.spectrum.rows, self._scale(own.var)
+        var = var * (self.ratio / SCARCE).clamp(_LEAST_ERROR, 1)
+        x, x_var = grid.flat(average) * scale, grid.flat(var.mean(1, True).expand_as(var), False)
+        doubt = floored(row_mean(x_var * scale**2))
+        left = self.linear.whiten(self.data.y - rows.matvec(x), doubt, self._noise(params, problem))
+        return (x + doubt * rows.rmatvec(left)) / scale, x_var
+
+    def _scale(self, like: Tensor) -> Tensor:
+        scale = self.linear.spectrum.scale
+        return like.new_ones(1, 1) if scale is None else scale
+
+    def _noise(self, params: Parameters, problem: Problem) -> Tensor:
+        noise = row_mean(params.channel["noise_var"])
+        return noise.maximum(least_noise(noise) * problem.energy)
+
+
+@torch.no_grad()
+def scatters_errors(problem: Problem) -> bool:
+    """Whether AᴴA adds white noise to a smooth image, as a random matrix does and no mask can."""
+    A, grid = problem.operator, Grid(problem.shape)
+    cell = max(1, min(_CELL, min(grid.pixels) // 4))
+    counts = [-(-size // cell) for size in grid.pixels]
+    cells = white_probes(1, math.prod(counts), problem.energy).view(1, 1, *counts)
+    smooth = interpolate(cells, scale_factor=cell)[..., : grid.pixels[0], : grid.pixels[1]]
+    probe = A.for_each_map(grid.flat(smooth.expand(-1, grid.channels, -1, -1), mix=False))[0]
+    back = grid.planes(A.gram(probe).real * (A.n / problem.squared_norm), mix=False)
+    error = back - smooth
+    stays = avg_pool2d(error, cell).square().mean() - error.square().mean() / cell**2
+    unseen = (back == 0).float().mean() > 0.01
+    return A.m < A.n and bool((stays < STAYS_SMOOTH) & ~unseen)
