@@ -111,6 +111,7 @@ def test_other_operators_match_the_image_prior(name):
     result, plain = tg.solve(y, A, PRIOR, algorithm="vamp"), tg.solve(y, A, tg.ImagePrior())
     assert result.converged.all()
     assert tg.nmse_db(result.x, x, 2).mean() < tg.nmse_db(plain.x, x, 2).mean() + 0.3
+    assert result.iterations.max() <= 20
 
 
 def test_the_network_does_not_spoil_a_phantom(monkeypatch):

@@ -118,13 +118,10 @@ def _run_together(
 
 
 def _stopping(layer: Layer, problem: Problem, state: State, limits: Limits) -> Stopping | Descent:
-    joint = problem.em.couples_signals()
+    joint, slow = problem.em.couples_signals(), layer.has_slow_modes(problem)
     if layer.descent:
-        return Descent(state.x, limits.tol, layer.descent, joint)
-    slow, shows_size = (
-        layer.has_slow_modes(problem),
-        layer.channel.additive or layer.channel.phaseless,
-    )
+        return Descent(state.x, limits.tol, layer.descent, joint, slow)
+    shows_size = layer.channel.additive or layer.channel.phaseless
     return Stopping(state.x, limits.tol, limits.patience, joint, slow, shows_size, layer.blocks)
 
 

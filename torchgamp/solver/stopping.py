@@ -96,8 +96,11 @@ class Stopping:
 class Descent:
     """The same for a layer that improves in every iteration, so its latest iterate is its best."""
 
-    def __init__(self, x: Tensor, tol: float, tightening: float, joint: bool) -> None:
-        self.tol, self.tightening, self.joint, self.next_check = tol, tightening, joint, 1
+    def __init__(
+        self, x: Tensor, tol: float, tightening: float, joint: bool, has_slow_modes: bool
+    ) -> None:
+        self.tol, self.joint, self.next_check = tol, joint, 1
+        self.tightening = tightening * (_SLOW_MODE_TIGHTENING if has_slow_modes else 1.0)
         self.rounding, self.earlier = _rounding(x), np.zeros((2, len(x)))
 
     def drop(self, done: np.ndarray) -> None:

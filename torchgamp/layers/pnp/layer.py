@@ -57,6 +57,9 @@ class PnPLayer(Layer):
         scheme = LocalVAMP if local and scatters_errors(problem) else ADMM
         return problem._replace(prepared=scheme.of(problem))
 
+    def has_slow_modes(self, problem: Problem) -> bool:
+        return isinstance(problem.prepared, ADMM)
+
     def is_recordable(self, problem: Problem) -> bool:
         return False  # cuDNN may still be choosing its kernels
 
