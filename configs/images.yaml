@@ -5,7 +5,7 @@ model:
   learn_matrix: true
   layers: 4
   optimizer: muon
-  network_lr: 0.001
+  network_lr: 0.004
 data:
   class_path: ImageData
   init_args:
@@ -13,6 +13,6 @@ data:
     test: [camera]
     matrix: principal
     ratio: 0.25
-    generated: 100
+    generated: 300
 trainer:
-  max_epochs: 8
+  max_epochs: 7

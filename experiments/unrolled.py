@@ -6,18 +6,17 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
-import yaml
 from jsonargparse import auto_cli
 
 import torchgamp as tg
-from experiments import peers
 from experiments.optional import import_deepinv
 from experiments.report import header, row
-from torchgamp.training import ImagePatches, SyntheticData, UnrolledModule, evaluate
+from torchgamp.training import SyntheticData, UnrolledModule, evaluate
 
-CONFIGS = sorted(path for path in Path("configs").glob("*.yaml") if "figure" not in path.name)
+CONFIGS = sorted(
+    path for path in Path("configs").glob("*.yaml") if path.stem.startswith(("mimo", "st"))
+)
 
 
 def configs(seed: int = 3, only: str = "") -> None:
@@ -42,16 +41,6 @@ def configs(seed: int = 3, only: str = "") -> None:
         )
         found = ["".join(re.findall(pattern, printed)).replace("-", "−") for pattern in patterns]
         row(config.stem, *found, round(time.perf_counter() - start))
-
-
-def patches(seed: int = 3) -> None:
-    """SPGL1 on the test patches, and what turns an NMSE into a PSNR."""
-    arguments = yaml.safe_load(Path("configs/patches.yaml").read_text())["data"]["init_args"]
-    data = ImagePatches(**arguments, seed=seed)
-    x, y = (torch.cat([batch[key] for batch in data.test_dataloader()]).double() for key in "xy")
-    found = np.stack([peers.basis_pursuit(one, data.A.double().numpy()) for one in y.numpy()])
-    print(f"SPGL1: NMSE {tg.nmse_db(torch.from_numpy(found), x, 2):.2f} dB")
-    print(f"PSNR = {-10 * x.square().mean().log10():.2f} dB − NMSE")
 
 
 def against_deepinv(seed: int = 3, seconds: float = 180) -> None:
@@ -93,4 +82,4 @@ def against_deepinv(seed: int = 3, seconds: float = 180) -> None:
 
 
 if __name__ == "__main__":
-    auto_cli([configs, patches, against_deepinv])
+    auto_cli([configs, against_deepinv])

@@ -125,6 +125,20 @@ def test_the_network_does_not_spoil_a_phantom(monkeypatch):
     assert limited < min(-38, error(tg.solve(y, A, PRIOR), x) - 3)
 
 
+def test_a_slow_start_is_given_its_time(monkeypatch):
+    x = torch.tensor(pywt.data.camera() / 255).float().view(64, 8, 64, 8).mean((1, 3))
+    A = ops.subsampled_fourier(x.shape, keep=1600, signs=False)
+    limit = error(tg.solve(A(x), A, tg.ImagePrior()), x) + 1
+    assert error(tg.solve(A(x), A, PRIOR), x) < limit
+    monkeypatch.setattr(admm, "MOST_ITERATIONS", admm.FIRST_ITERATIONS)
+    assert error(tg.solve(A(x), A, PRIOR), x) > limit
+
+
+def test_damping_only_slows_the_run():
+    x, A = picture(), blocks(0.25)
+    assert error(tg.solve(A(x), A, PRIOR, damping=0.2), x) < error(tg.solve(A(x), A, PRIOR), x) + 1
+
+
 def test_a_deep_network_stays_where_it_settled(monkeypatch):
     x, A = picture(1, 99, 99), blocks(0.04, (99, 99))
 

@@ -95,9 +95,6 @@ def test_each_config_trains_and_saves(config, tmp_path, capsys):
         "--trainer.max_steps=2",
         "--model.layers=2",
     ]
-    if "patches" in config.name:
-        np.save(tmp_path / "image.npy", np.random.default_rng(0).random((40, 40)))
-        options += [f"--data.{split}=[{tmp_path / 'image.npy'}]" for split in ("train", "test")]
     images = "ImageData" in config.read_text()
     if images:
         np.save(tmp_path / "image.npy", np.random.default_rng(0).random((40, 40)))
@@ -110,6 +107,15 @@ def test_each_config_trains_and_saves(config, tmp_path, capsys):
     assert tg.load(saved).layers == 2
     picture = "examples" if images else "layers" if "mimo" in config.name else "weights"
     assert saved.with_name(f"{picture}.png").exists()
+
+
+def test_patches_train_an_encoder(tmp_path):
+    np.save(tmp_path / "image.npy", np.random.default_rng(0).random((40, 40)))
+    options = [f"--data.{split}=[{tmp_path / 'image.npy'}]" for split in ("train", "test")]
+    options += ["--model.encoder=8", "--model.layers=1", "--trainer.max_steps=2"]
+    options += [f"--trainer.default_root_dir={tmp_path}"]
+    assert main(["train", "--data=ImagePatches", *options]) == 0
+    assert tg.load(next(tmp_path.rglob("net.pt"))).encoder.hidden == 8
 
 
 def test_a_config_saved_on_windows_and_a_misspelt_one(tmp_path, capsys):

@@ -45,11 +45,8 @@ class Denoiser(Prior):
         return cls(network.requires_grad_(trainable))
 
     def check(self, shape: tuple[int, ...]) -> None:
-        if self.local and len(pixel_axes(shape)) != 2:
-            raise ValueError(
-                f"A takes signals of shape {shape}, but the shipped denoiser needs images; for a "
-                "matrix use operators.Blocks(matrix, (H, W)), and for other shapes ImagePrior()"
-            )
+        if self.local:
+            require_images(shape)
 
     def moments(self, params: Params, energy: Tensor, is_complex: bool) -> tuple[Tensor, Tensor]:
         return torch.zeros_like(energy), energy
@@ -111,3 +108,11 @@ class Denoiser(Prior):
                 "a denoiser must keep the shape"
             )
         return denoised.flatten(1).to(r.dtype)
+
+
+def require_images(shape: tuple[int, ...]) -> None:
+    if len(pixel_axes(shape)) != 2:
+        raise ValueError(
+            f"A takes signals of shape {shape}, but this denoiser needs images; for a matrix use "
+            "operators.Blocks(matrix, (H, W)), and for other shapes ImagePrior()"
+        )

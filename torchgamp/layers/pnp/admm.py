@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchgamp._utils.grids import local_mean
 from torchgamp._utils.numerics import floored, mean_abs2, row_mean
+from torchgamp._utils.tensors import can_inspect, map_tensors
 from torchgamp.layers.irls import IRLSLayer
 from torchgamp.layers.irls.setting import Setting
 from torchgamp.layers.state import Guess, Parameters, Problem, State
@@ -18,7 +19,9 @@ from torchgamp.operators.krylov import conjugate_gradients
 from torchgamp.priors import ImagePrior
 from torchgamp.priors.image import DEFAULTS
 
-FIRST_ITERATIONS = 10  # under `ImagePrior`, about as many as it takes alone
+# Under `ImagePrior`, at least and at most. Between them a signal stops once its squared step is
+# this share of its error, as it would in `solve`.
+FIRST_ITERATIONS, MOST_ITERATIONS, _SETTLED = 10, 100, 0.0016
 STEPS = 6  # of conjugate gradients, which go on from the last iteration's
 LEVEL = 3.0  # the variance at which the denoiser works, over the error of the start
 LOCALITY = 0.7  # the power with which it follows that error from region to region
@@ -51,8 +54,7 @@ class ADMM(NamedTuple):
         constants = {name: state.r_var.new_full((1, 1), value) for name, value in DEFAULTS.items()}
         problem = problem._replace(prepared=self.setting)
         state = layer.begin(state._replace(params=given.updated(constants)), problem, guess)
-        for _ in range(FIRST_ITERATIONS):
-            state = layer.iterate(state, problem)
+        state = _settled(layer, state, problem)
         mean = grid.planes(state.x)
         var = local_mean(grid.planes(state.x_var, mix=False).mean(1, keepdim=True))
         var = var + grid.spread(self.setting.least) + 1e-3 * grid.mean(var)
@@ -102,6 +104,24 @@ class ADMM(NamedTuple):
         change = grid.flat(self.setting.in_view(average - own.start))
         share = SLACK * row_mean(own.x_var) / floored(mean_abs2(change))
         return grid.flat(own.start) + share.clamp_max(1 - KEPT) * change, own.x_var
+
+
+def _settled(layer: IRLSLayer, state: State, problem: Problem) -> State:
+    """ADMM only polishes its start, so one that is still on its way would stay wrong."""
+    moving = torch.ones_like(state.r_var, dtype=torch.bool)
+
+    def advanced(old: Tensor, new: Tensor) -> Tensor:
+        return old if old is new else new.where(moving.view(-1, *[1] * (new.ndim - 1)), old)
+
+    for iteration in range(1, 1 + (MOST_ITERATIONS if can_inspect(moving) else FIRST_ITERATIONS)):
+        before, state = state, layer.iterate(state, problem)
+        if iteration > FIRST_ITERATIONS:
+            state = map_tensors(advanced, before, state)
+        if iteration >= FIRST_ITERATIONS:
+            moving = mean_abs2(state.x - before.x) > _SETTLED * row_mean(state.x_var)
+            if can_inspect(moving) and not moving.any():
+                break
+    return state
 
 
 @functools.cache

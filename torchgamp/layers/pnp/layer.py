@@ -13,6 +13,7 @@ from torchgamp.layers.pnp.local_vamp import LocalVAMP, scatters_errors
 from torchgamp.layers.state import Guess, Problem, State
 from torchgamp.operators import Operator
 from torchgamp.priors import Denoiser
+from torchgamp.priors.denoiser import require_images
 
 # Iterate k has a weight of about k to this power in the average. The network errs differently on
 # each mirror image, so averaging gains, and it lets a run settle.
@@ -44,11 +45,9 @@ class PnPLayer(Layer):
 
     def check(self, operator: Operator) -> None:
         super().check(operator)
-        if not isinstance(self.prior, Denoiser) or len(pixel_axes(operator.in_shape)) != 2:
-            raise ValueError(
-                "algorithm='pnp' needs a Denoiser, and an A that takes images; leave algorithm "
-                "out, or give A a shape with operators.Blocks(matrix, (H, W))"
-            )
+        if not isinstance(self.prior, Denoiser):
+            raise ValueError("algorithm='pnp' needs a Denoiser as the prior; leave algorithm out")
+        require_images(operator.in_shape)
         if self.step is not None:
             raise ValueError("algorithm='pnp' has no step; leave it out")
 
@@ -78,10 +77,11 @@ class PnPLayer(Layer):
         if "inflation" in params.layer:
             r_var = r_var * grid.spread(row_mean(params.layer["inflation"]))
         mean, var = self._denoised(r, r_var, count, grid)
-        damping = grid.spread(row_mean(corrected(scheme.damping(count), "damping", params.layer)))
-        own = scheme.after(own, r, r_var, mean, var, damping)
-        share, trust = (1 / (1 + (count / end) ** 12) for end in (HORIZON, VARIANCE_HORIZON))
-        share = share * (RECENCY + 1) / (RECENCY + 1 + count + scheme.head_start)
+        pace = row_mean(corrected(torch.ones_like(count), "damping", params.layer))
+        progress = pace * count  # a damped run needs that many more iterations
+        own = scheme.after(own, r, r_var, mean, var, grid.spread(pace * scheme.damping(count)))
+        share, trust = (1 / (1 + (progress / end) ** 12) for end in (HORIZON, VARIANCE_HORIZON))
+        share = share * (RECENCY + 1) / (RECENCY + 1 + progress + scheme.head_start)
         average = average + grid.spread(share) * (mean - average)
         var = torch.lerp(earlier_var, var, grid.spread(trust))
         x, x_var = scheme.estimate(own, average, var, params, problem)
