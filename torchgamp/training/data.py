@@ -15,7 +15,7 @@ from torchgamp._utils.random import drawn
 from torchgamp._utils.reading import located, pick, read_arrays
 from torchgamp._utils.tensors import as_tensor, require_finite, working_dtype
 from torchgamp.matrices import family
-from torchgamp.operators import as_operator
+from torchgamp.operators import Operator, as_operator
 from torchgamp.training.lightning import LightningDataModule
 
 Batch = dict[str, Any]  # tensors; "A" may be an operator
@@ -104,11 +104,17 @@ class SeededData(LightningDataModule):
 
     def measured(self, x: Tensor, generator: Generator) -> Batch:
         """x (batch, *shape) with its measurements. The noise level is the batch's average."""
-        operator = as_operator(self.A)
-        # A network may share the operator, and have moved it.
-        x = x if (anchor := operator.anchor()) is None else x.to(anchor.device)
-        z = operator(x)
-        return {"y": problems.add_noise(z.flatten(), self.snr_db, generator)[0].view_as(z), "x": x}
+        return measured_by(as_operator(self.A), x, self.snr_db, generator)[0]
+
+
+def measured_by(
+    operator: Operator, x: Tensor, snr_db: float, generator: Generator
+) -> tuple[Batch, Tensor]:
+    """The batch, and Ax."""
+    # A network may share the operator, and have moved it.
+    x = x if (anchor := operator.anchor()) is None else x.to(anchor.device)
+    z = operator(x)
+    return {"y": problems.add_noise(z.flatten(), snr_db, generator)[0].view_as(z), "x": x}, z
 
 
 class SyntheticData(SeededData):

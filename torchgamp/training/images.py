@@ -10,9 +10,8 @@ from torchgamp._utils.limits import MOST_ENTRIES, require_at_most
 from torchgamp._utils.random import drawn, normal_like
 from torchgamp._utils.reading import located, pick, read_arrays
 from torchgamp.operators import Blocks, Operator
-from torchgamp.problems import add_noise
 from torchgamp.training import dead_leaves
-from torchgamp.training.data import MATRIX, Batch, SeededData
+from torchgamp.training.data import MATRIX, Batch, SeededData, measured_by
 from torchgamp.training.image_operators import Kind, any_operator, operator_of, with_smooth_phase
 from torchgamp.training.pictures import at_several_scales, grey, listed, random_crop
 
@@ -144,10 +143,8 @@ def _measured(
     x: Tensor, A: Operator, snr_db: float, generator: Generator, rng: np.random.Generator
 ) -> Batch:
     """With "noise" relative to Ax, so that a matrix that is being learned can measure x again."""
-    x = with_smooth_phase(x, rng) if A.is_complex else x
-    z = A(x if (anchor := A.anchor()) is None else x.to(anchor.device))
-    y = add_noise(z.flatten(), snr_db, generator)[0].view_as(z)
-    return {"y": y, "x": x.to(z.device), "noise": (y - z) / (torch.linalg.vector_norm(z) + 1e-30)}
+    batch, z = measured_by(A, with_smooth_phase(x, rng) if A.is_complex else x, snr_db, generator)
+    return batch | {"noise": (batch["y"] - z) / (torch.linalg.vector_norm(z) + 1e-30)}
 
 
 def _numpy(generator: Generator) -> np.random.Generator:

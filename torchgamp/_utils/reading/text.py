@@ -88,12 +88,10 @@ def _numbers_and_header(rows: Rows) -> tuple[Rows, list[str]]:
     kept = [
         i for i in range(width) if any(row[i : i + 1] not in ([], [""]) for row in rows.values())
     ]
-    first = ["".join(row[kept[0] :][:1]) for row in rows.values()]
-    if len(header) == width - 1 > 0 and (_counts(first, 2) or not any(map(_is_value, first))):
+    if len(header) == width - 1 > 0 and _names_rows(_column(rows, kept[0])):
         header = ["", *header]  # R gives its row names no heading
     while len(kept) > 1:
-        column = ["".join(row[kept[0] :][:1]) for row in rows.values()]
-        if not _is_index(column, header[kept[0]] if len(header) == width else None):
+        if not _is_index(_column(rows, kept[0]), header[kept[0]] if len(header) == width else None):
             break
         kept = kept[1:]
     names = [header[i] for i in kept if i < len(header)]
@@ -105,8 +103,8 @@ def _is_header_of_numbers(row: list[str], rows: Rows) -> bool:
     last, numbers = next(reversed(rows.values())), [cell for cell in row if _is_value(cell)]
     if len(rows) < 2:
         return False
-    below = ["".join(each[:1]) for each in list(rows.values())[1:]]
-    if not row[0] and all(below) and (_counts(below, 2) or not any(map(_is_value, below))):
+    below = _column(rows, 0)[1:]
+    if not row[0] and all(below) and _names_rows(below):
         return True
     counted = numbers == list(map(str, range(len(numbers))))
     whole = all(cell.lstrip("-").isdigit() for cell in last)
@@ -124,6 +122,14 @@ def _is_index(column: list[str], name: str | None) -> bool:
             raise ValueError(f"{cause} to keep it")
         warnings.warn(f"the table's column {name!r} is taken as data: {cause}", stacklevel=2)
     return False
+
+
+def _column(rows: Rows, index: int) -> list[str]:
+    return [row[index] if index < len(row) else "" for row in rows.values()]
+
+
+def _names_rows(column: list[str]) -> bool:
+    return _counts(column, 2) or not any(map(_is_value, column))
 
 
 def _counts(cells: list[str], least: int) -> bool:
@@ -145,12 +151,13 @@ def _numbers(row: list[str], line: int) -> list[complex]:
 
 
 def _number(cell: str) -> complex:
+    cell = cell.replace(",", ".")
     try:
-        return float(re.sub(r"(?<=\d)[dD](?=[-+]?\d)", "e", cell.replace(",", ".")))  # Fortran's D
+        return float(cell)
     except ValueError:
-        if not re.search("[ij]", cell):  # or an accountant's (2.5) would be a positive number
-            raise
-        return complex(re.sub(r"(?<=\d)[ij]\b", "j", cell.replace(" ", "").replace(",", ".")))
+        if re.search("[ij]", cell):  # without one, an accountant's (2.5) would be positive
+            return complex(re.sub(r"(?<=\d)[ij]\b", "j", cell.replace(" ", "")))
+        return float(re.sub(r"(?<=\d)[dD](?=[-+]?\d)", "e", cell))  # Fortran's exponent
 
 
 def _is_number(cell: str) -> bool:

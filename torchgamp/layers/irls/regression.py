@@ -8,6 +8,7 @@ from torch import Tensor
 from torchgamp._utils.numerics import abs2, row_mean
 from torchgamp.layers.irls.preconditioners import preconditioner
 from torchgamp.layers.state import Problem
+from torchgamp.operators import Operator
 from torchgamp.operators.diagonals import Diagonals
 from torchgamp.operators.krylov import conjugate_gradients
 from torchgamp.priors.precision import Precision
@@ -59,10 +60,7 @@ class Regression(NamedTuple):
             return torch.stack([prior.times(each) for prior, each in zip(priors, x, strict=True)])
 
         def system(x: Tensor) -> Tensor:
-            if weights.shape[-1] == 1:
-                fit = operator.gram(grid.flat(x)) * weights
-            else:
-                fit = operator.rmatvec(operator.matvec(grid.flat(x)) * weights)
+            fit = weighted_gram(operator, grid.flat(x), weights)
             return setting.in_view(penalties(x).add_(grid.planes(fit)))
 
         back = operator.rmatvec(self.residuals(problem).transpose(0, 1) * weights)
@@ -75,3 +73,10 @@ class Regression(NamedTuple):
             steps,
         )
         return Regression.at(planes + change.view(residual.shape), self.noise, problem)
+
+
+def weighted_gram(operator: Operator, x: Tensor, weights: Tensor) -> Tensor:
+    """Aᴴ·diag(weights)·Ax, for `weights` (batch, 1 or m)."""
+    if weights.shape[-1] == 1:
+        return operator.gram(x) * weights
+    return operator.rmatvec(operator.matvec(x) * weights)

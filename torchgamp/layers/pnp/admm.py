@@ -13,6 +13,7 @@ from torchgamp._utils.grids import local_mean
 from torchgamp._utils.numerics import floored, mean_abs2, row_mean
 from torchgamp._utils.tensors import can_inspect, map_tensors
 from torchgamp.layers.irls import IRLSLayer
+from torchgamp.layers.irls.regression import weighted_gram
 from torchgamp.layers.irls.setting import Setting
 from torchgamp.layers.state import Guess, Parameters, Problem, State
 from torchgamp.operators.krylov import conjugate_gradients
@@ -74,9 +75,7 @@ class ADMM(NamedTuple):
         target, step = grid.flat(own.mean - own.removed), grid.flat(own.step)
 
         def system(x: Tensor) -> Tensor:
-            if weights.shape[-1] == 1:
-                return A.gram(x) * weights + ridge * x
-            return A.rmatvec(A.matvec(x) * weights) + ridge * x
+            return weighted_gram(A, x, weights) + ridge * x
 
         residual = A.rmatvec((problem.y - A.matvec(target + step)) * weights) - ridge * step
         gains = self.setting.diagonals.pixels.expand(-1, grid.channels, -1, -1)

@@ -22,8 +22,8 @@ def shared_between_complements(state: State, A: Tensor, signal: int) -> State:
     if len(active) < 2:
         return state
     means = A.mean(0)
-    gains = floored(abs2(A - means).sum(0))
-    products = (A - means)[:, active].mH @ (A - means)
+    centred = A - means
+    gains, products = floored(abs2(centred).sum(0)), centred[:, active].mH @ centred
     likeness = abs2(products) / gains / gains[active, None] * (state.support[signal] < 0.5)
     best, partner = likeness.max(1)
     ratio = products.gather(1, partner[:, None])[:, 0].conj() / gains[partner]
