@@ -11,7 +11,6 @@ data:
   init_args:
     images: [astronaut, coffee, chelsea, rocket, coins, brick, grass, gravel]
     test: [camera]
-    matrix: principal
     ratio: 0.25
     generated: 300
 trainer:

@@ -151,17 +151,28 @@ def test_a_deep_network_stays_where_it_settled(monkeypatch):
     assert drift() > -30
 
 
-def test_scarce_measurements_do_not_overstate_the_error(monkeypatch):
-    x = torch.tensor(np.stack([pywt.data.camera(), pywt.data.aero()]) / 255).float()
-    x, A = x.view(2, 128, 4, 128, 4).mean((2, 4)), blocks(0.04, (128, 128))
+@pytest.mark.parametrize(
+    ("constant", "make", "sigma"),
+    [
+        (
+            "SMOOTHING_SLOPE",
+            lambda: 0.5 + 0.1 * torch.linspace(0, 4, 99).sin().expand(99, 99),
+            0.05,
+        ),
+        ("TEXTURE", lambda: picture(1, 99, 99) + 0.1 * torch.randn(99, 99), 0),
+    ],
+)
+def test_the_expected_error_allows_for_smooth_and_grainy_images(monkeypatch, constant, make, sigma):
+    x, A = make(), blocks(0.1, (99, 99))
+    y = measured(A, x, sigma)
 
-    def bias():
-        result = tg.solve(A(x), A, PRIOR)
-        return abs((result.expected_nmse_db - tg.nmse_db(result.x, x, 2)).mean())
+    def gap():
+        result = tg.solve(y, A, PRIOR)
+        return abs(result.expected_nmse_db - error(result, x))
 
-    corrected = bias()
-    monkeypatch.setattr(local_vamp, "SCARCE", 1e-9)
-    assert corrected < bias()
+    calibrated = gap()
+    monkeypatch.setattr(local_vamp, constant, 1e-9)
+    assert calibrated < min(4, gap() - 1)
 
 
 def test_the_scheme_follows_the_operator():
@@ -251,10 +262,27 @@ def test_a_folder_trains_a_matrix_that_loads_alone(tmp_path, capsys):
     arguments += ["--trainer.max_steps=3", f"--trainer.default_root_dir={tmp_path}"]
     assert main(["train", "--data=ImageData", *arguments]) == 0
     (saved,) = tmp_path.rglob("net.pt")
-    net, start = tg.load(saved), ImageData(**options | {"images": str(folder)}).A
-    assert not torch.equal(net.A.each.matrix(), start.each.matrix())
+    net, start = (
+        tg.load(saved),
+        ImageData(**options | {"images": str(folder), "matrix": "principal"}).A,
+    )
+    assert 0 < (net.A.each.matrix() - start.each.matrix()).abs().max() < 0.02
     A = ops.Blocks(net.A.each.matrix().detach(), (66, 66))
     assert tg.nmse_db(net(A(picture()), A), picture(), 2) < -10
+
+
+def test_principal_mixtures_beat_both_a_random_matrix_and_the_components_themselves(tmp_path):
+    whole = pywt.data.camera()[::2, ::2]
+    Image.fromarray(whole).save(name := str(tmp_path / "camera.png"))
+    mixtures = ImageData(name, name, matrix="principal", block=11).A.each.matrix()
+    torch.testing.assert_close(mixtures @ mixtures.T, torch.eye(30))
+    patches = torch.tensor(whole / 255).float().unfold(0, 11, 2).unfold(1, 11, 2).reshape(-1, 121)
+    components = torch.linalg.svd(patches, full_matrices=False).Vh[:30]
+    x, errors = torch.stack([picture(seed) for seed in range(4)]), []
+    for matrix in (mixtures, components, torch.randn(30, 121)):
+        A = ops.Blocks(matrix, (66, 66))
+        errors.append(tg.nmse_db(tg.solve(A(x), A, PRIOR).x, x, 2).mean())
+    assert errors[0] < min(errors[1:]) - 0.2
 
 
 def test_pictures_that_cannot_train_are_named(tmp_path):

@@ -21,6 +21,12 @@ class _Parser(LightningCLI):
         parser.link_arguments("data.A", "model.A", apply_on="instantiate")
         parser.link_arguments("data.points", "model.points", apply_on="instantiate")
 
+    def before_instantiate_classes(self) -> None:
+        """A matrix that is learned starts from the pictures, which is most of what it gains."""
+        data = self.config.data.get("init_args", {})
+        if self.config.model.learn_matrix and data.get("matrix", "") is None:
+            data["matrix"] = "principal"
+
 
 def main(argv: list[str]) -> None:
     """Train, then report on held-out data, and save the network beside Lightning's logs."""

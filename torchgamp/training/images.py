@@ -30,7 +30,8 @@ class ImageData(SeededData):
         operator: how crops are measured. "mixed" draws an operator and a noise for each batch.
         ratio: measurements per pixel, for "blocks", "pixels" and "mri".
         block: the side of a block.
-        matrix: of a block: "gaussian", the "principal" components of the pictures, or FILE:NAME.
+        matrix: of a block: "gaussian", mixtures of the "principal" components, or FILE:NAME.
+            Left out, it is "gaussian", or "principal" where `torchgamp train` learns it.
         size: the side of a crop.
         generated: how many generated pictures to add; half of the crops then come from those.
         snr_db: signal-to-noise ratio.
@@ -46,7 +47,7 @@ class ImageData(SeededData):
         operator: Kind = "blocks",
         ratio: float = 0.25,
         block: int = 33,
-        matrix: str = "gaussian",
+        matrix: str | None = None,
         size: int = 66,
         generated: int = 0,
         snr_db: float = 60.0,
@@ -71,7 +72,8 @@ class ImageData(SeededData):
         rng = _numpy(self.generator(MATRIX, 1))
         self.generated = [dead_leaves.dead_leaves(self.photographs, rng) for _ in range(generated)]
         if operator == "blocks":
-            self.A = Blocks(self._block_matrix(matrix, block, ratio, rng), (size, size))
+            rows = self._block_matrix(matrix or "gaussian", block, ratio, rng)
+            self.A = Blocks(rows, (size, size))
         else:
             self.A = None if operator == "mixed" else operator_of(operator, size, ratio, rng)
 
@@ -107,15 +109,23 @@ class ImageData(SeededData):
         if name == "gaussian":
             return self.random_matrix("gaussian", m, side**2)
         require_at_most(_CROPS_PER_PIXEL * side**4, MOST_ENTRIES, "10·block⁴")
-        blocks = (
-            _crops([self.photographs], _CROPS_PER_PIXEL * side**2, side, rng).flatten(1).double()
-        )
-        return torch.linalg.eigh(blocks.T @ blocks).eigenvectors.T.flip(0)[:m].float().contiguous()
+        blocks = _crops([self.photographs], _CROPS_PER_PIXEL * side**2, side, rng).flatten(1)
+        return _principal_mixtures(self.random_matrix("gaussian", m, side**2), blocks)
 
     def _in_noise(self, x: Tensor, generator: Generator) -> Batch:
         low, high = map(math.log, NOISE)
         sigma = (low + (high - low) * drawn(torch.rand, len(x), 1, 1, generator=generator)).exp()
         return {"y": x + sigma * normal_like(x, generator), "x": x, "sigma": sigma}
+
+
+def _principal_mixtures(rows: Tensor, blocks: Tensor) -> Tensor:
+    """Orthonormal rows that span random `rows` (m, n) times the second moments of `blocks` (·, n).
+
+    They hold the strong components almost whole, and mix the weak ones, which a denoiser can
+    untangle. The m principal components themselves would say nothing of the rest.
+    """
+    blocks = blocks.double()
+    return torch.linalg.qr(blocks.T @ (blocks @ rows.double().T)).Q.T.float().contiguous()
 
 
 def _split(names: list[str], spare: list[str]) -> tuple[list[str], list[str]]:

@@ -96,7 +96,13 @@ class ADMM(NamedTuple):
         )
 
     def estimate(
-        self, own: Memory, average: Tensor, var: Tensor, params: Parameters, problem: Problem
+        self,
+        own: Memory,
+        average: Tensor,
+        var: Tensor,
+        r_var: Tensor,
+        params: Parameters,
+        problem: Problem,
     ) -> tuple[Tensor, Tensor]:
         """A change that exceeds the error of the start is mostly the denoiser's own error."""
         grid = self.setting.grid

@@ -84,8 +84,8 @@ class PnPLayer(Layer):
         share = share * (RECENCY + 1) / (RECENCY + 1 + progress + scheme.head_start)
         average = average + grid.spread(share) * (mean - average)
         var = torch.lerp(earlier_var, var, grid.spread(trust))
-        x, x_var = scheme.estimate(own, average, var, params, problem)
         r, r_var = grid.flat(r), torch.lerp(state.r_var, row_mean(r_var.flatten(1)), trust)
+        x, x_var = scheme.estimate(own, average, var, r_var, params, problem)
         memory = Memory(own, average, var, count + 1)
         return State(x, x_var, state.support, r, r_var, params, memory)
 

@@ -33,9 +33,13 @@ DAMPING = 0.75  # once the first iterations have found the level of each region
 # The share of a smooth error that one step may leave smooth, beyond chance. The denoiser passes
 # that part on, and VAMP magnifies it.
 STAYS_SMOOTH = 0.15
-# With fewer measurements for each pixel, iterates differ so much that their average has less error
-# than each predicts: in proportion, down to the second share.
-SCARCE, _LEAST_ERROR = 0.07, 0.55
+# Below this slope the network only smooths, and a smoother's error is a fraction of slope·r_var,
+# down to the second share. These and the next were fitted to the errors on 2000 crops.
+SMOOTHING_SLOPE, _SMOOTHED_ERROR = 0.032, 0.25
+# A random A turns fine texture into white noise, which EM then takes for that of y. So a noise
+# of about the size of the error counts towards it with this share; a far larger one is real.
+TEXTURE = 0.45
+_AVERAGED = 0.9  # the error of the average of the iterates, over that which each predicts
 _CELL = 16  # pixels a side over which the smooth error of that test is constant
 
 
@@ -107,14 +111,22 @@ class LocalVAMP(NamedTuple):
         return Memory(own.mean + damping * change, var, own.log_evidence)
 
     def estimate(
-        self, own: Memory, average: Tensor, var: Tensor, params: Parameters, problem: Problem
+        self,
+        own: Memory,
+        average: Tensor,
+        var: Tensor,
+        r_var: Tensor,
+        params: Parameters,
+        problem: Problem,
     ) -> tuple[Tensor, Tensor]:
         """x, brought back to the measurements, and its variance."""
         grid, rows, scale = Grid(problem.shape), self.linear.spectrum.rows, self._scale(own.var)
-        var = var * (self.ratio / SCARCE).clamp(_LEAST_ERROR, 1)
+        noise = self._noise(params, problem)
+        on_pixels = noise * problem.operator.m / problem.squared_norm
+        var = var * grid.spread(_calibration(floored(row_mean(var.flatten(1))), r_var, on_pixels))
         x, x_var = grid.flat(average) * scale, grid.flat(var.mean(1, True).expand_as(var), False)
         doubt = floored(row_mean(x_var * scale**2))
-        left = self.linear.whiten(self.data.y - rows.matvec(x), doubt, self._noise(params, problem))
+        left = self.linear.whiten(self.data.y - rows.matvec(x), doubt, noise)
         return (x + doubt * rows.rmatvec(left)) / scale, x_var
 
     def _scale(self, like: Tensor) -> Tensor:
@@ -124,6 +136,13 @@ class LocalVAMP(NamedTuple):
     def _noise(self, params: Parameters, problem: Problem) -> Tensor:
         noise = row_mean(params.channel["noise_var"])
         return noise.maximum(least_noise(noise) * problem.energy)
+
+
+def _calibration(var: Tensor, r_var: Tensor, noise: Tensor) -> Tensor:
+    """The error over the network's `var`, which is trained to serve the Onsager correction."""
+    smoothed = torch.sigmoid(4 * (var / r_var / SMOOTHING_SLOPE).log()).clamp_min(_SMOOTHED_ERROR)
+    alike = (floored(noise).log() - var.log()).clamp(-20, 20).cosh().reciprocal()
+    return _AVERAGED * smoothed * (1 + TEXTURE * alike)
 
 
 @torch.no_grad()
