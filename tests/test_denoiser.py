@@ -114,6 +114,27 @@ def test_other_operators_match_the_image_prior(name):
     assert result.iterations.max() <= 20
 
 
+@pytest.mark.parametrize(
+    ("module", "constant", "without", "make"),
+    [
+        (local_vamp, "MAX_SLOPE", math.inf, lambda: blocks(0.15)),
+        (local_vamp, "_MAX_SLOPE_AT_ALL", 0.999, lambda: blocks(0.8)),
+        (local_vamp, "DAMPING", 1, lambda: blocks(0.15)),
+        (layer, "RECENCY", 1e6, lambda: blocks(0.04)),
+        (admm, "LEVEL", 1, mri),
+        (admm, "LOCALITY", 0, mri),
+        (admm, "KEPT", 0, COLOURED["blur"]),
+        (admm, "STEPS", 1, COLOURED["blur"]),
+    ],
+)
+def test_each_constant_lowers_the_error(monkeypatch, module, constant, without, make):
+    x, A = torch.stack([picture(seed) for seed in range(4)]), make()
+    y = measured(A, x, 0.002)
+    usual = tg.nmse_db(tg.solve(y, A, PRIOR).x, x, 2).mean()
+    monkeypatch.setattr(module, constant, without)
+    assert usual < tg.nmse_db(tg.solve(y, A, PRIOR).x, x, 2).mean() - 0.05
+
+
 def test_the_network_does_not_spoil_a_phantom(monkeypatch):
     axis, A = torch.linspace(-1, 1, 66), mri()
     x = 1.0 * (torch.hypot(axis[:, None], axis) < 0.8) - 0.5 * (
@@ -173,6 +194,18 @@ def test_the_expected_error_allows_for_smooth_and_grainy_images(monkeypatch, con
     calibrated = gap()
     monkeypatch.setattr(local_vamp, constant, 1e-9)
     assert calibrated < min(4, gap() - 1)
+
+
+def test_late_variances_would_be_too_hopeful(monkeypatch):
+    x, A = torch.stack([picture(seed) for seed in range(4)]), blocks(0.15)
+
+    def gap():
+        result = tg.solve(A(x), A, PRIOR, tol=0, max_iter=16)
+        return (result.expected_nmse_db - tg.nmse_db(result.x, x, 2)).mean()
+
+    usual = gap()
+    monkeypatch.setattr(layer, "VARIANCE_HORIZON", math.inf)
+    assert gap() < -abs(usual) - 0.5
 
 
 def test_the_scheme_follows_the_operator():
