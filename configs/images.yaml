@@ -3,9 +3,10 @@
 model:
   denoiser: pretrained
   learn_matrix: true
-  layers: 4
+  layers: 8
   optimizer: muon
-  network_lr: 0.004
+  network_lr: 0.0005
+  matrix_lr: 0.008
 data:
   class_path: ImageData
   init_args:
@@ -14,4 +15,4 @@ data:
     ratio: 0.25
     generated: 300
 trainer:
-  max_epochs: 7
+  max_epochs: 4

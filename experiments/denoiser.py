@@ -93,7 +93,7 @@ def operators(images: Data, matrices: Data, rng: np.random.Generator, brain: Dat
 
 
 def main(
-    data: Path, only: Literal["set11", "stability", "operators"] | None = None, seed: int = 2036
+    data: Path, only: Literal["set11", "stability", "operators"] | None = None, seed: int = 2038
 ) -> None:
     """`data` is a folder with set11.npz and brain_8coil.npz."""
     warnings.simplefilter("ignore")

@@ -292,6 +292,7 @@ def test_a_folder_trains_a_matrix_that_loads_alone(tmp_path, capsys):
     options = {"images": folder.parent, "size": 24, "block": 8, "batch_size": 2}
     arguments = [f"--data.{name}={value}" for name, value in options.items()]
     arguments += ["--model.denoiser=pretrained", "--model.learn_matrix=true", "--model.layers=2"]
+    arguments += ["--model.network_lr=1e-9", "--model.matrix_lr=2e-3"]
     arguments += ["--trainer.max_steps=3", f"--trainer.default_root_dir={tmp_path}"]
     assert main(["train", "--data=ImageData", *arguments]) == 0
     (saved,) = tmp_path.rglob("net.pt")
@@ -299,7 +300,8 @@ def test_a_folder_trains_a_matrix_that_loads_alone(tmp_path, capsys):
         tg.load(saved),
         ImageData(**options | {"images": str(folder), "matrix": "principal"}).A,
     )
-    assert 0 < (net.A.each.matrix() - start.each.matrix()).abs().max() < 0.02
+    assert 1e-3 < (net.A.each.matrix() - start.each.matrix()).abs().max() < 0.02
+    torch.testing.assert_close(net.prior.state_dict(), PRIOR.state_dict())
     A = ops.Blocks(net.A.each.matrix().detach(), (66, 66))
     assert tg.nmse_db(net(A(picture()), A), picture(), 2) < -10
 

@@ -35,8 +35,9 @@ class UnrolledModule(LightningModule):
         grow_every: start with one layer, and add one after this many steps.
         lr: Adam's rate for `Learn` parameters, which live on log and logit scales.
         network_lr: the rate for everything else: A, an encoder or a denoiser.
-        half_life: the steps after which both rates have halved.
+        half_life: the steps after which the rates have halved.
         optimizer: "muon" suits a denoiser. Its rates fall in a line to zero at the last step.
+        matrix_lr: a rate of its own for A.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class UnrolledModule(LightningModule):
         network_lr: float = 2e-3,
         half_life: int = 200,
         optimizer: Literal["adam", "muon"] = "adam",
+        matrix_lr: float | None = None,
     ) -> None:
         super().__init__()
         if loss not in ("last", "all", "split"):
@@ -59,15 +61,13 @@ class UnrolledModule(LightningModule):
                 "net has nothing to learn; give a parameter as Learn(start), or use "
                 "Denoiser.pretrained(trainable=True)"
             )
-        positive = {"lr": lr, "network_lr": network_lr, "half_life": half_life}
-        for name, value in (
-            positive | {"grow_every": 1 if grow_every is None else grow_every}
-        ).items():
-            if not value > 0:
+        rates = {"lr": lr, "network_lr": network_lr, "matrix_lr": matrix_lr}
+        for name, value in (rates | {"half_life": half_life, "grow_every": grow_every}).items():
+            if value is not None and not value > 0:
                 raise ValueError(f"{name} must be positive, not {value}")
         self.net, self.loss, self.grow_every = net, loss, grow_every
         self.lr, self.network_lr, self.half_life = lr, network_lr, half_life
-        self.optimizer = optimizer
+        self.optimizer, self.matrix_lr = optimizer, matrix_lr
 
     def forward(self, y: Tensor) -> Tensor:
         return self.net(y)
@@ -104,8 +104,11 @@ class UnrolledModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         slots = [module.raw for module in self.net.modules() if isinstance(module, Learned)]
-        others = [p for p in self.net.parameters() if all(p is not raw for raw in slots)]
-        groups = [{"params": slots, "lr": self.lr}, {"params": others, "lr": self.network_lr}]
+        A = self.net.A
+        matrix = [] if A is None or self.matrix_lr is None else list(A.parameters())
+        others = [p for p in self.net.parameters() if all(p is not q for q in (*slots, *matrix))]
+        rates = (slots, self.lr), (others, self.network_lr), (matrix, self.matrix_lr)
+        groups = [{"params": params, "lr": rate} for params, rate in rates]
         kind = Muon if self.optimizer == "muon" else torch.optim.Adam
         optimizer = kind([group for group in groups if group["params"]])
         steps = self.trainer.estimated_stepping_batches if self.optimizer == "muon" else None
