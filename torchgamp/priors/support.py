@@ -11,6 +11,9 @@ from torchgamp.priors.slab import Slab, SlabPosterior
 
 Shape = tuple[int, ...]
 
+# Log-odds whose probability rounds to 1. Far beyond them `exp` underflows, at twice the cost.
+_CERTAIN = 40.0
+
 
 class SupportPosterior(NamedTuple):
     probability: Tensor  # (batch, n) of being non-zero
@@ -80,7 +83,7 @@ class Independent(Support):
     independent = True
 
     def forward(self, evidence: Tensor, log_odds: Tensor, params: Params, shape: Shape) -> Tensor:
-        return (evidence + log_odds).sigmoid_()
+        return (evidence + log_odds).clamp_max_(_CERTAIN).sigmoid_()
 
 
 def log_mean_factor(p: Tensor, evidence: Tensor) -> Tensor:
