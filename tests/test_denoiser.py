@@ -218,12 +218,34 @@ def test_the_scheme_follows_the_operator():
     assert {scheme(COLOURED[name]()) for name in COLOURED if "ones" not in name} == {admm.ADMM}
 
 
-def test_a_denoiser_of_ones_own_is_stable_at_variable_density():
-    own = tg.Denoiser(lambda r, sigma: PRIOR.module(r[:, None], sigma[:, None])[0][:, 0])
-    x, A = picture(2), mri()
+OWN = tg.Denoiser(lambda r, sigma: PRIOR.module(r[:, None], sigma[:, None])[0][:, 0])
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "vamp"])
+@pytest.mark.parametrize("make", [mri, lambda: blocks(0.1)])
+def test_a_denoiser_of_ones_own_is_stable_where_one_variance_is_not(make, algorithm):
+    x, A = picture(2), make()
     y = measured(A, x, 0.005)
-    result = tg.solve(y, A, own, real=True)
-    assert error(result, x) < tg.nmse_db(A.adjoint(y).real, x, 2) - 3
+    result = tg.solve(y, A, OWN, real=True, algorithm=algorithm)
+    assert result.algorithm == "pnp"
+    assert error(result, x) < error(tg.solve(y, A, PRIOR, real=True), x) + 1.5
+
+
+def test_admm_takes_over_the_images_on_which_vamp_fails():
+    x = torch.stack([picture(seed, 48, 48) for seed in range(4)])
+    A = ops.subsampled_dct((48, 48), 70, signs=True)
+    result, shipped = tg.solve(A(x), A, OWN, max_iter=30), tg.solve(A(x), A, PRIOR)
+    assert "pnp" in result.algorithm
+    assert (tg.nmse_db(result.x, x, 2) < tg.nmse_db(shipped.x, x, 2) + 2).all()
+    A = ops.subsampled_dct((48, 48), 700, signs=True)
+    assert set(tg.solve(A(x), A, OWN).algorithm) == {"vamp"}
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "vamp"])
+def test_a_denoiser_for_sparse_arrays_is_not_taken_for_one_for_pictures(algorithm):
+    own = tg.Denoiser(lambda r, sigma: r.sgn() * (r.abs() - 1.3 * sigma).relu())
+    x, A = torch.randn(32, 32) * (torch.rand(32, 32) < 0.05), ops.subsampled_dct((32, 32), 400)
+    assert error(tg.solve(measured(A, x, 0.001), A, own, algorithm=algorithm), x) < -35
 
 
 @pytest.mark.parametrize("make", [lambda: blocks(0.25), mri])

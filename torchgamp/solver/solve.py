@@ -70,7 +70,7 @@ def solve(
     options = {"prior": prior, "channel": channel, "variance": variance, "damping": damping}
     layer = make_layer(algorithm, blocks, **options)
     posed = pose(layer, y, A, real, params)
-    if automatic and blocks is None and needs_admm(layer, posed.problem):
+    if algorithm in ("auto", "vamp") and blocks is None and needs_admm(layer, posed.problem):
         layer = make_layer("pnp", **options)
         posed = pose(layer, y, A, real, params)
     with without_autocast(posed.problem.y), progress_bar("solve", progress) as tick:

@@ -7,12 +7,14 @@ from torch import Tensor
 
 from torchgamp._utils.grids import Grid, pixel_axes
 from torchgamp._utils.numerics import row_mean
+from torchgamp.channels import Channel
 from torchgamp.layers.base import Layer, corrected
 from torchgamp.layers.pnp.admm import ADMM
-from torchgamp.layers.pnp.local_vamp import LocalVAMP, scatters_errors
+from torchgamp.layers.pnp.local_vamp import LocalVAMP
+from torchgamp.layers.pnp.probing import scatters_errors, smooths, spreads_errors
 from torchgamp.layers.state import Guess, Problem, State
 from torchgamp.operators import Operator
-from torchgamp.priors import Denoiser
+from torchgamp.priors import Denoiser, Prior
 from torchgamp.priors.denoiser import require_images
 
 # Iterate k has a weight of about k to this power in the average. The network errs differently on
@@ -104,8 +106,14 @@ class PnPLayer(Layer):
         return tuple(map(mirrored, self.prior.of_planes(mirrored(r), mirrored(r_var))))
 
 
+def denoises_images(prior: Prior, channel: Channel, problem: Problem) -> bool:
+    """Whether the prior is a user's denoiser for pictures, which `PnPLayer` could take."""
+    if not isinstance(prior, Denoiser) or prior.local or not (channel.gaussian and len(problem.y)):
+        return False
+    return len(pixel_axes(problem.shape)) == 2 and smooths(prior, problem)
+
+
 def needs_admm(layer: Layer, problem: Problem) -> bool:
-    """Whether `layer` has a user's denoiser for images, and an A on which it would go wrong."""
-    own = isinstance(layer.prior, Denoiser) and not layer.prior.local
-    fits = own and layer.channel.gaussian and layer.variance == "uniform" and len(problem.y) > 0
-    return fits and len(pixel_axes(problem.shape)) == 2 and not scatters_errors(problem)
+    """Whether `layer` has such a denoiser, and an A on which one variance would go wrong."""
+    fits = layer.variance == "uniform" and denoises_images(layer.prior, layer.channel, problem)
+    return fits and not (scatters_errors(problem) and spreads_errors(problem))

@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
 
 from torchgamp._utils.grids import Grid, local_mean
 from torchgamp._utils.numerics import (
@@ -19,7 +18,6 @@ from torchgamp._utils.numerics import (
     least_noise,
     row_mean,
     sum_abs2,
-    white_probes,
 )
 from torchgamp.layers.linear import Belief, Rotated, Spectral, rotate, uniform_step
 from torchgamp.layers.state import Guess, Parameters, Problem, State
@@ -30,9 +28,6 @@ from torchgamp.operators.spectrum import block_spectrum, spectrum
 # correction amplifies the noise. The first limit is over m/n, and the second absolute.
 MAX_SLOPE, _MAX_SLOPE_AT_ALL = 1.25, 0.8
 DAMPING = 0.75  # once the first iterations have found the level of each region
-# The share of a smooth error that one step may leave smooth, beyond chance. The denoiser passes
-# that part on, and VAMP magnifies it.
-STAYS_SMOOTH = 0.15
 # Below this slope the network only smooths, and a smoother's error is a fraction of slope·r_var,
 # down to the second share. These and the next were fitted to the errors on 2000 crops.
 SMOOTHING_SLOPE, _SMOOTHED_ERROR = 0.032, 0.25
@@ -40,7 +35,6 @@ SMOOTHING_SLOPE, _SMOOTHED_ERROR = 0.032, 0.25
 # of about the size of the error counts towards it with this share; a far larger one is real.
 TEXTURE = 0.45
 _AVERAGED = 0.9  # the error of the average of the iterates, over that which each predicts
-_CELL = 16  # pixels a side over which the smooth error of that test is constant
 
 
 class Memory(NamedTuple):
@@ -143,19 +137,3 @@ def _calibration(var: Tensor, r_var: Tensor, noise: Tensor) -> Tensor:
     smoothed = torch.sigmoid(4 * (var / r_var / SMOOTHING_SLOPE).log()).clamp_min(_SMOOTHED_ERROR)
     alike = (floored(noise).log() - var.log()).clamp(-20, 20).cosh().reciprocal()
     return _AVERAGED * smoothed * (1 + TEXTURE * alike)
-
-
-@torch.no_grad()
-def scatters_errors(problem: Problem) -> bool:
-    """Whether AᴴA adds white noise to a smooth image, as a random matrix does and no mask can."""
-    A, grid = problem.operator, Grid(problem.shape)
-    cell = max(1, min(_CELL, min(grid.pixels) // 4))
-    counts = [-(-size // cell) for size in grid.pixels]
-    cells = white_probes(1, math.prod(counts), problem.energy).view(1, 1, *counts)
-    smooth = interpolate(cells, scale_factor=cell)[..., : grid.pixels[0], : grid.pixels[1]]
-    probe = A.for_each_map(grid.flat(smooth.expand(-1, grid.channels, -1, -1), mix=False))[0]
-    back = grid.planes(A.gram(probe).real * (A.n / problem.squared_norm), mix=False)
-    error = back - smooth
-    stays = avg_pool2d(error, cell).square().mean() - error.square().mean() / cell**2
-    unseen = (back == 0).float().mean() > 0.01
-    return A.m < A.n and bool((stays < STAYS_SMOOTH) & ~unseen)

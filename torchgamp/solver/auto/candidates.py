@@ -7,6 +7,7 @@ import numpy as np
 
 from torchgamp.layers import GAMPLayer, Layer, SBLLayer, VAMPLayer
 from torchgamp.layers.evidence import PARAMETER_COST
+from torchgamp.layers.pnp import PnPLayer, denoises_images
 from torchgamp.layers.sbl import HedgedSBLLayer
 from torchgamp.operators.spectrum import can_decompose, can_factorise
 from torchgamp.priors import Change
@@ -66,6 +67,8 @@ def candidates(
         return _for_points(A, ranking, model)
     if model.prior.joint and can_factorise(model.problem.operator):
         return _for_vectors(A, ranking)
+    if denoises_images(model.prior, model.channel, model.problem):
+        return _for_images(A, ranking)
     return _for_sparse(A, ranking, model, few_rows)
 
 
@@ -127,6 +130,14 @@ def _for_vectors(A: MatrixFacts, ranking: Ranking) -> Iterator[Candidate]:
     # With few vectors on a fine grid it can blow up, or give up and find nothing.
     yield exact._replace(signals=doubts.failed | (ranking.active() == 0), after_sbl=True)
     yield exact._replace(signals=doubts.failed | (ranking.active() == 0), inflation=WARY)
+
+
+def _for_images(A: MatrixFacts, ranking: Ranking) -> Iterator[Candidate]:
+    """A denoiser has no true evidence, so a later run simply replaces one that failed."""
+    failed = ranking.doubts.failed
+    yield Candidate(GAMPLayer, 1, A.looks_random & A.even_columns, residual_damping=LIGHT)
+    yield Candidate(VAMPLayer, MODERATE, failed.copy(), slack=np.inf)
+    yield Candidate(PnPLayer, 1, failed.copy(), slack=np.inf)
 
 
 def _for_sparse(

@@ -147,7 +147,8 @@ class Search:
     def _doubts(
         self, candidate: Candidate, new: Outcome, model: Model, chosen: np.ndarray
     ) -> Doubts:
-        if not self.limits.tol:  # a fixed number of iterations was asked for
+        # A fixed number of iterations was asked for, or the layer has no messages to check.
+        if not self.limits.tol or candidate.layer.descent:
             return Doubts.none(len(new.status))._replace(failed=new.status == Status.DIVERGED)
         doubts = doubts_about(new, model, self.facts, chosen)
         if candidate.change == "diffuse" and model.channel.binary:
