@@ -28,6 +28,12 @@ def picture(seed=0, height=66, width=66):
     return whole[35 * seed :, 30 * seed :][:height, :width].contiguous()
 
 
+def phantom():
+    axis = torch.linspace(-1, 1, 66)
+    disc, diamond = torch.hypot(axis[:, None], axis) < 0.8, axis[:, None].abs() + axis.abs() < 0.4
+    return 1.0 * disc - 0.5 * diamond
+
+
 def blocks(ratio, shape=(66, 66), side=33):
     return ops.Blocks(torch.randn(round(ratio * side**2), side**2) / side, shape)
 
@@ -136,23 +142,19 @@ def test_each_constant_lowers_the_error(monkeypatch, module, constant, without, 
 
 
 def test_the_network_does_not_spoil_a_phantom(monkeypatch):
-    axis, A = torch.linspace(-1, 1, 66), mri()
-    x = 1.0 * (torch.hypot(axis[:, None], axis) < 0.8) - 0.5 * (
-        axis[:, None].abs() + axis.abs() < 0.4
-    )
+    x, A = phantom(), mri()
     y = measured(A, x, 0.001)
     limited = error(tg.solve(y, A, PRIOR), x)
     monkeypatch.setattr(admm, "SLACK", math.inf)
     assert limited < min(-38, error(tg.solve(y, A, PRIOR), x) - 3)
 
 
-def test_a_slow_start_is_given_its_time(monkeypatch):
-    x = torch.tensor(pywt.data.camera() / 255).float().view(64, 8, 64, 8).mean((1, 3))
-    A = ops.subsampled_fourier(x.shape, keep=1600, signs=False)
-    limit = error(tg.solve(A(x), A, tg.ImagePrior()), x) + 1
-    assert error(tg.solve(A(x), A, PRIOR), x) < limit
-    monkeypatch.setattr(admm, "MOST_ITERATIONS", admm.FIRST_ITERATIONS)
-    assert error(tg.solve(A(x), A, PRIOR), x) > limit
+@pytest.mark.parametrize(("constant", "without"), [("MOST_ITERATIONS", 10), ("_STEADY", math.inf)])
+def test_a_slow_start_is_given_its_time(monkeypatch, constant, without):
+    x, A = phantom(), mri()
+    assert error(tg.solve(A(x), A, PRIOR), x) < -120
+    monkeypatch.setattr(admm, constant, without)
+    assert error(tg.solve(A(x), A, PRIOR), x) > -120
 
 
 def test_damping_only_slows_the_run():

@@ -266,9 +266,9 @@ def test_parts_that_do_not_fit_are_named(options, message):
 
 def grey_as_colour():
     return (
-        Mask((torch.rand(N, N, 1) < 0.3).expand(N, N, 3)),
+        Mask((torch.rand(N, N, 1) < 0.15).expand(N, N, 3)),
         photograph()[..., None].expand(N, N, 3),
-        0,
+        0.003,
     )
 
 
@@ -286,6 +286,7 @@ PROBLEMS = {
     "faint noise": lambda: (Mask(torch.ones(N, N)), photograph(), 0.004),
     "exact": lambda: (MRI(k_space()), PHANTOM * (1 + 0.3 * AXIS), None),
     "loud noise": lambda: (Mask(torch.ones(17, 20, 23)), photograph((17, 20, 23)), 0.15),
+    "noisy phantom": lambda: (MRI(k_space()), PHANTOM, 0.03),
     "grey": grey_as_colour,
     "mosaic": mosaic,
 }
@@ -321,7 +322,7 @@ THRESHOLDS = [
     ("priors.image", "ERROR_SHARE", 0, "mosaic", actual),
     ("priors.image", "LEAST_SHARE", 0, "grey", actual),
     ("priors.structure", "MOST_ANISOTROPY", math.inf, "blocks", actual),
-    ("layers.irls.IRLSLayer", "descent", 1e3, "micromirrors", actual),
+    ("layers.irls.IRLSLayer", "descent", 1e3, "noisy phantom", actual),
 ]
 
 
@@ -335,3 +336,18 @@ def test_each_threshold_is_needed(module, name, off, problem, cost, monkeypatch)
     with_it = cost(tg.solve(y, A, PRIOR, channel, max_iter=60), x)
     monkeypatch.setattr(f"torchgamp.{module}.{name}", off)
     assert cost(tg.solve(y, A, PRIOR, channel, max_iter=60), x) > with_it + 0.4
+
+
+@pytest.mark.parametrize("make", [subsampled_dct, tg.operators.subsampled_fourier])
+@pytest.mark.filterwarnings("ignore::torchgamp.ConvergenceWarning")
+def test_low_frequencies_that_were_not_measured_count_as_error(make, monkeypatch):
+    x = torch.tensor(pywt.data.camera() / 255).float().view(64, 8, 64, 8).mean((1, 3))
+    A = make(x.shape, 1400)
+
+    def gap():
+        result = tg.solve(A(x), A, tg.ImagePrior(), real=True, max_iter=30)
+        return float(result.expected_nmse_db - tg.nmse_db(result.x, x, 2))
+
+    assert abs(gap()) < 6
+    monkeypatch.setattr("torchgamp.layers.irls.layer.missed", lambda *_: 0)
+    assert gap() < -10

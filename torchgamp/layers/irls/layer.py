@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchgamp._utils.numerics import abs2, floored, halves, mean_abs2, row_mean, sum_abs2
 from torchgamp.layers.base import Layer
-from torchgamp.layers.irls.regression import Regression
+from torchgamp.layers.irls.regression import Regression, missed
 from torchgamp.layers.irls.setting import Setting
 from torchgamp.layers.state import Guess, Problem, State
 from torchgamp.operators import Operator
@@ -26,6 +26,7 @@ LEAST_LEFT = 0.1
 # variances and the error shrink each other until the image is flat.
 MOST_SCALE = 8.0
 ANNEALING = 1.5  # the factor by which the noise may fall in one iteration; a leap stalls the run
+SHADING_CYCLES = 2.0  # across the image, up to which simulated shading has a flat spectrum
 
 
 class Memory(NamedTuple):
@@ -59,14 +60,15 @@ class IRLSLayer(Layer):
         if not len(state.x):  # FFT libraries refuse an empty batch
             return state
         setting, grid = problem.prepared, problem.prepared.grid
-        (mean, error), noise = self._smooth_start(problem)
+        mean, error, unseen, noise = self._smooth_start(problem)
         if guess is not None:
             share = (row_mean(guess.x_var) / floored(mean_abs2(error.flatten(1)))).clamp_max(1)
             share, given = share.where(guess.usable, 1), grid.planes(guess.x - setting.level)
             mean = setting.in_view(given).where(grid.spread(guess.usable), mean)
             error, noise = error * grid.spread(share.sqrt()), noise * share
+            unseen = unseen * grid.spread(share)  # a good guess has no shading left to find
         noise = noise + torch.zeros_like(state.params.channel["noise_var"])
-        found = Regression.at(torch.stack([mean, error]), noise, problem)
+        found = Regression.at(torch.stack([mean, error + unseen]), noise, problem)
         ones = torch.ones_like(state.r_var)
         memory = Memory(_with_noise(found, noise, problem), -ones, ones)
         return state._replace(x=grid.flat(mean) + setting.level, memory=memory)
@@ -98,8 +100,8 @@ class IRLSLayer(Layer):
     def log_evidence(self, state: State, problem: Problem) -> Tensor:
         return state.memory.log_evidence
 
-    def _smooth_start(self, problem: Problem) -> tuple[Tensor, Tensor]:
-        """The planes (2, batch, ...) and the noise under one variance for all differences."""
+    def _smooth_start(self, problem: Problem) -> tuple[Tensor, ...]:
+        """Under one variance for all differences: the mean, two parts of its error, the noise."""
         operator, setting, grid = problem.operator, problem.prepared, problem.prepared.grid
         back = operator.rmatvec(setting.y)
         gain = sum_abs2(operator.matvec(back)) / floored(sum_abs2(back))
@@ -111,7 +113,23 @@ class IRLSLayer(Layer):
         found = Regression.at(planes, noise, problem).improved([precision] * 2, problem, steps)
         scale = FIRST_SCALE * found.scale(precision, problem)
         mean, error = found.planes.unbind(1)
-        return torch.stack([mean, error * grid.spread(scale.sqrt())]), noise * scale
+        # The prior hardly restores shading that A does not see, as when low frequencies are left
+        # out. So the simulated image has shading too, and its error keeps what stays unseen.
+        unseen = missed(_shading_like(mean, setting), precision, noise, problem, steps + 1)
+        return mean, error * grid.spread(scale.sqrt()), unseen, noise * scale
+
+
+def _shading_like(image: Tensor, setting: Setting) -> Tensor:
+    """Planes with the energy of `image`, in waves of a few cycles with pseudo-random phases."""
+    axes, cycles = setting.grid.axes, setting.least.new_zeros(())
+    for size in setting.grid.pixels:
+        index = torch.arange(size, dtype=cycles.dtype, device=cycles.device)
+        cycles = cycles[..., None] + index.minimum(size - index).square()
+    phases = torch.fft.fftn(setting.white_planes[:, 0], dim=axes).sgn()
+    waves = torch.fft.ifftn(phases * (cycles > 0) / (cycles + SHADING_CYCLES**2), dim=axes)
+    waves = setting.in_view(waves if image.is_complex() else waves.real)
+    energies = [floored(mean_abs2(each.flatten(1))) for each in (image, waves)]
+    return waves * setting.grid.spread((energies[0] / energies[1]).sqrt())
 
 
 def _estimated_noise(

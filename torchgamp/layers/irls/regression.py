@@ -48,31 +48,43 @@ class Regression(NamedTuple):
         """After `steps` of conjugate gradients, with one of `priors` for each solution."""
         operator, setting, grid = problem.operator, problem.prepared, problem.prepared.grid
         planes, weights = self.planes.transpose(0, 1), 1 / self.noise
-        gains = setting.diagonals.pixels * grid.spread(row_mean(weights))
-        inverse = preconditioner(
-            Diagonals(gains, setting.diagonals.frequencies),
-            priors,
-            grid.axes,
-            setting.blind is not None,
-        )
-
-        def penalties(x: Tensor) -> Tensor:
-            return torch.stack([prior.times(each) for prior, each in zip(priors, x, strict=True)])
-
-        def system(x: Tensor) -> Tensor:
-            fit = weighted_gram(operator, grid.flat(x), weights)
-            return setting.in_view(penalties(x).add_(grid.planes(fit)))
-
         back = operator.rmatvec(self.residuals(problem).transpose(0, 1) * weights)
-        residual = grid.planes(back) - penalties(planes)
+        residual = grid.planes(back) - _penalties(priors, planes)
         residual[1] += priors[1].draw(setting.white_planes.transpose(0, 1))
-        change = conjugate_gradients(
-            lambda x: system(x.view(residual.shape)).flatten(2),
-            setting.in_view(residual).flatten(2),
-            lambda x: setting.in_view(inverse(x.view(residual.shape))).flatten(2),
-            steps,
-        )
-        return Regression.at(planes + change.view(residual.shape), self.noise, problem)
+        change = _solved(residual, priors, weights, problem, steps)
+        return Regression.at(planes + change, self.noise, problem)
+
+
+def missed(image: Tensor, prior: Precision, noise: Tensor, problem: Problem, steps: int) -> Tensor:
+    """What `steps` of conjugate gradients fail to recover of the planes `image` from A·image."""
+    grid, weights = problem.prepared.grid, 1 / noise
+    back = grid.planes(weighted_gram(problem.operator, grid.flat(image), weights))
+    return image - _solved(back[None], [prior], weights, problem, steps)[0]
+
+
+def _solved(
+    right: Tensor, priors: list[Precision], weights: Tensor, problem: Problem, steps: int
+) -> Tensor:
+    """About (Aᴴ·diag(weights)·A + prior)⁻¹·right, for planes (priors, batch, channels, ...)."""
+    setting, grid = problem.prepared, problem.prepared.grid
+    gains = setting.diagonals.pixels * grid.spread(row_mean(weights))
+    data = Diagonals(gains, setting.diagonals.frequencies)
+    inverse = preconditioner(data, priors, grid.axes, setting.blind is not None)
+
+    def system(x: Tensor) -> Tensor:
+        fit = weighted_gram(problem.operator, grid.flat(x), weights)
+        return setting.in_view(_penalties(priors, x).add_(grid.planes(fit)))
+
+    return conjugate_gradients(
+        lambda x: system(x.view(right.shape)).flatten(2),
+        setting.in_view(right).flatten(2),
+        lambda x: setting.in_view(inverse(x.view(right.shape))).flatten(2),
+        steps,
+    ).view(right.shape)
+
+
+def _penalties(priors: list[Precision], planes: Tensor) -> Tensor:
+    return torch.stack([prior.times(each) for prior, each in zip(priors, planes, strict=True)])
 
 
 def weighted_gram(operator: Operator, x: Tensor, weights: Tensor) -> Tensor:

@@ -20,9 +20,10 @@ from torchgamp.operators.krylov import conjugate_gradients
 from torchgamp.priors import ImagePrior
 from torchgamp.priors.image import DEFAULTS
 
-# Under `ImagePrior`, at least and at most. Between them a signal stops once its squared step is
-# this share of its error, as it would in `solve`.
-FIRST_ITERATIONS, MOST_ITERATIONS, _SETTLED = 10, 100, 0.0016
+FIRST_ITERATIONS, MOST_ITERATIONS = 10, 100  # under `ImagePrior`
+# Between them a signal stops as in `solve`: once its squared step, and the change of its error,
+# are these shares of that error.
+_SMALL_STEP, _STEADY = 0.0016, 0.08
 STEPS = 6  # of conjugate gradients, which go on from the last iteration's
 LEVEL = 3.0  # the variance at which the denoiser works, over the error of the start
 LOCALITY = 0.7  # the power with which it follows that error from region to region
@@ -123,7 +124,9 @@ def _settled(layer: IRLSLayer, state: State, problem: Problem) -> State:
         if iteration > FIRST_ITERATIONS:
             state = map_tensors(advanced, before, state)
         if iteration >= FIRST_ITERATIONS:
-            moving = mean_abs2(state.x - before.x) > _SETTLED * row_mean(state.x_var)
+            error = row_mean(state.x_var)
+            moving = mean_abs2(state.x - before.x) > _SMALL_STEP * error
+            moving |= (row_mean(before.x_var) - error).abs() > _STEADY * error
             if can_inspect(moving) and not moving.any():
                 break
     return state
