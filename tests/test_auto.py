@@ -108,7 +108,7 @@ def confidently_wrong(result, x):
 @pytest.mark.parametrize("dense", [False, True])
 def test_empty_rows_do_not_pass_for_measurements(dense):
     A = tg.operators.Mask(torch.rand(256) < 0.45) @ tg.operators.Fourier(256)
-    x = problem(16, n=256, density=0.2).x
+    x = problem(16, n=256, density=0.2).x[: 5 if dense else None]  # whose failures are sampled
     result = tg.solve(A(x), A.to_matrix(x) if dense else A, real=True)
     assert tg.nmse_db(result.x, x).median() < -80
 

@@ -97,9 +97,9 @@ def test_each_config_trains_and_saves(config, tmp_path, capsys):
     ]
     images = "ImageData" in config.read_text()
     if images:
-        np.save(tmp_path / "image.npy", np.random.default_rng(0).random((40, 40)))
+        np.save(tmp_path / "image.npy", np.random.default_rng(0).random((40, 40)).cumsum(0) / 20)
         options += [f"--data.{split}={tmp_path / 'image.npy'}" for split in ("images", "test")]
-        options += ["--data.size=24", "--data.block=8", "--data.generated=1"]
+        options += ["--data.size=24", "--data.block=8", "--data.generated=1", "--data.batch_size=1"]
         options += ["--model.denoiser=pretrained"] * ("_2" in config.stem)
     assert main(["train", "--config", str(config), *options]) == 0
     assert "untrained" in capsys.readouterr().out
