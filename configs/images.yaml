@@ -1,12 +1,8 @@
 # End to end on pictures, with a learned matrix for 33×33 blocks. Put your own folder in `images`;
 # these photographs come with scikit-image.
 model:
-  denoiser: pretrained
   learn_matrix: true
   layers: 8
-  optimizer: muon
-  network_lr: 0.0005
-  matrix_lr: 0.008
 data:
   class_path: ImageData
   init_args:

@@ -143,3 +143,15 @@ def test_failing_signals_also_end_as_they_would_alone():
     together = tg.solve(p.y, p.A, algorithm="vamp", max_iter=25)
     alone = [tg.solve(y, p.A, algorithm="vamp", max_iter=25).x for y in p.y]
     assert tg.nmse_db(together.x, torch.stack(alone)).max() < -100
+
+
+@pytest.mark.parametrize("scale", [1e-3, 100])
+def test_empty_rows_count_neither_in_the_evidence_nor_in_the_test_for_luck(scale):
+    x, keep = scale * problem(1, n=400, density=0.05).x[0], torch.rand(400) < 0.5
+    A = tg.operators.Mask(keep) @ tg.operators.DCT(400)
+    y = A(x) + 0.003 * scale * torch.randn(400)
+    short = tg.solve(y[keep], tg.operators.subsampled_dct(400, keep), algorithm="vamp", tol=1e-4)
+    whole = tg.solve(y, A, algorithm="vamp", tol=1e-4)
+    assert whole.log_evidence == pytest.approx(short.log_evidence, abs=0.5)
+    shrinking = tg.Denoiser(lambda r, sigma: r.sgn() * (r.abs() - 1.3 * sigma).relu())
+    assert tg.solve(y, A, shrinking).expected_nmse_db < -25

@@ -233,6 +233,20 @@ def test_a_denoiser_of_ones_own_is_stable_where_one_variance_is_not(make, algori
     assert error(result, x) < error(tg.solve(y, A, PRIOR, real=True), x) + 1.5
 
 
+def test_a_denoiser_that_clamps_is_known_for_one_that_smooths():
+    own = tg.Denoiser(lambda r, sigma: OWN.module(r, sigma).clamp(0, 1))
+    A = ops.Convolution(torch.ones(5, 5) / 25, (66, 66))
+    assert tg.solve(measured(A, picture(), 0.005), A, own).algorithm == "pnp"
+
+
+def test_a_network_keeps_its_precision_and_its_errors_say_what_it_was_given():
+    own = tg.Denoiser(torch.nn.Conv2d(1, 1, 3, padding=1))
+    A = ops.subsampled_dct((1, 16, 16), 128, signs=True)
+    assert tg.Unrolled(A, own, layers=2)(torch.randn(128).double()).dtype == torch.float64
+    with pytest.raises(RuntimeError, match=r"\(C, H, W\)"):
+        tg.Unrolled(ops.subsampled_dct((16, 16), 128), own)(torch.randn(128))
+
+
 def test_admm_takes_over_the_images_on_which_vamp_fails():
     x = torch.stack([picture(seed, 48, 48) for seed in range(4)])
     A = ops.subsampled_dct((48, 48), 70, signs=True)
@@ -315,7 +329,7 @@ def test_a_folder_trains_a_matrix_that_loads_alone(tmp_path, capsys):
         Image.fromarray(pixels).convert("RGB").save(folder / f"{seed}.PNG")
     options = {"images": folder.parent, "size": 24, "block": 8, "batch_size": 2}
     arguments = [f"--data.{name}={value}" for name, value in options.items()]
-    arguments += ["--model.denoiser=pretrained", "--model.learn_matrix=true", "--model.layers=2"]
+    arguments += ["--model.learn_matrix=true", "--model.layers=2"]
     arguments += ["--model.network_lr=1e-9", "--model.matrix_lr=2e-3"]
     arguments += ["--trainer.max_steps=3", f"--trainer.default_root_dir={tmp_path}"]
     assert main(["train", "--data=ImageData", *arguments]) == 0

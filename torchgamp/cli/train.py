@@ -22,10 +22,11 @@ class _Parser(LightningCLI):
         parser.link_arguments("data.points", "model.points", apply_on="instantiate")
 
     def before_instantiate_classes(self) -> None:
-        """A matrix that is learned starts from the pictures, which is most of what it gains."""
-        data = self.config.data.get("init_args", {})
-        if self.config.model.learn_matrix and data.get("matrix", "") is None:
-            data["matrix"] = "principal"
+        """Pictures get a denoiser, and a matrix that is learned starts from them."""
+        model, data = self.config.model, self.config.data.get("init_args", {})
+        if "images" in data:
+            model.denoiser = model.denoiser or "pretrained"
+            data.matrix = data.matrix or ("principal" if model.learn_matrix else "gaussian")
 
 
 def main(argv: list[str]) -> None:

@@ -71,6 +71,11 @@ class Problem(NamedTuple):
     cache: Cache  # for decompositions of A
     prepared: Any = None  # whatever `Layer.prepare` works out for its own use
 
+    def measurements(self) -> Tensor | int:
+        """How many rows of A are not known to be empty, as (batch or 1, 1) or a number."""
+        measured = self.operator.measured(self.energy)
+        return self.operator.m if measured is None else measured.sum(-1, keepdim=True)
+
     def across_vectors(self, values: Tensor) -> Tensor:
         """(batch, n), with each entry's value replaced by its mean over the signal's vectors."""
         vectors = self.operator.vectors

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchgamp._utils.grids import Grid, local_mean, pixel_axes
 from torchgamp._utils.numerics import abs2, floored, white_probes
+from torchgamp._utils.tensors import match_precision, working_dtype
 from torchgamp.parameters import Params
 from torchgamp.priors.base import Posterior, Prior
 from torchgamp.priors.unet import UNet
@@ -99,9 +100,24 @@ class Denoiser(Prior):
 
     def estimate(self, r: Tensor, sigma: Tensor, shape: tuple[int, ...]) -> Tensor:
         """One call of a module of the user's, for r (batch, n) and sigma (batch, 1)."""
-        shaped = r.unflatten(-1, shape)
-        extra = [sigma.reshape(-1, *[1] * len(shape))] if self.takes_sigma else []
-        denoised = self.module(shaped, *extra)
+        weights = next(self.parameters(), r)
+        precision = weights.dtype if weights.dtype in (torch.float32, torch.float64) else r.dtype
+        shaped = r.unflatten(-1, shape).to(
+            working_dtype(precision, torch.complex64 if r.is_complex() else None)
+        )
+        extra = (
+            [match_precision(sigma, shaped).reshape(-1, *[1] * len(shape))]
+            if self.takes_sigma
+            else []
+        )
+        try:
+            denoised = self.module(shaped, *extra)
+        except (RuntimeError, ValueError) as error:
+            error.add_note(
+                f"Denoiser gave module a batch of shape {tuple(shaped.shape)} in {shaped.dtype}. "
+                "If it needs channels, give A the shape (C, H, W); if real values, pass real=True."
+            )
+            raise
         if denoised.shape != shaped.shape:
             raise ValueError(
                 f"module turned {tuple(shaped.shape)} into {tuple(denoised.shape)}; "

@@ -98,7 +98,7 @@ def _result(outcome: Outcome, steps: list[State] | None, layer: Layer, posed: Po
     def with_corrections(state: State) -> State:
         return state._replace(params=state.params._replace(layer=posed.params.layer))
 
-    rows = 0 if layer.channel.discrete else posed.problem.operator.m
+    rows = 0 if layer.channel.discrete else posed.problem.measurements()
     log_evidence = frame.log_density(outcome.log_evidence, rows)
     # Tensors made in inference mode could not take part in the user's later gradients.
     estimate = map_tensors(

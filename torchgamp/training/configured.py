@@ -51,6 +51,7 @@ class ConfiguredModule(UnrolledModule):
         gradient: how the gradient is found.
         encoder: the width of a network that predicts weights and variances for each signal.
         denoiser: for images, in the prior's place: "pretrained", "new", or a network's file.
+            `torchgamp train` gives `ImageData` the first by default.
         learn_matrix: learn the matrix that measures the blocks of an image.
         training: the options of `UnrolledModule`.
     """

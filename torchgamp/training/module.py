@@ -24,6 +24,8 @@ Loss = Literal["last", "all", "split"]
 
 _HELD_OUT_ROWS = 0.06  # of A, in the splitting loss
 _LEAST_ERROR = 1e-12  # keeps the logarithm finite on noiseless data
+# Faster rates, or Adam, would undo what the shipped denoiser knows.
+_DENOISER_LR, _MATRIX_LR = 5e-4, 8e-3
 
 
 class UnrolledModule(LightningModule):
@@ -37,7 +39,7 @@ class UnrolledModule(LightningModule):
         network_lr: the rate for everything else: A, an encoder or a denoiser.
         half_life: the steps after which the rates have halved.
         optimizer: "muon" suits a denoiser. Its rates fall in a line to zero at the last step.
-        matrix_lr: a rate of its own for A.
+        matrix_lr: a rate of its own for A. Left out, this, `network_lr` and `optimizer` suit `net`.
     """
 
     def __init__(
@@ -46,14 +48,18 @@ class UnrolledModule(LightningModule):
         loss: Loss = "last",
         grow_every: int | None = None,
         lr: float = 0.05,
-        network_lr: float = 2e-3,
+        network_lr: float | None = None,
         half_life: int = 200,
-        optimizer: Literal["adam", "muon"] = "adam",
+        optimizer: Literal["adam", "muon"] | None = None,
         matrix_lr: float | None = None,
     ) -> None:
         super().__init__()
         if loss not in ("last", "all", "split"):
             raise ValueError(f"loss must be 'last', 'all' or 'split', not {loss!r}")
+        local = net.prior.local
+        optimizer = optimizer or ("muon" if local else "adam")
+        network_lr = (_DENOISER_LR if local else 2e-3) if network_lr is None else network_lr
+        matrix_lr = _MATRIX_LR if local and matrix_lr is None else matrix_lr
         if optimizer not in ("adam", "muon"):
             raise ValueError(f"optimizer must be 'adam' or 'muon', not {optimizer!r}")
         if not any(value.requires_grad for value in net.parameters()):

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from torchgamp._utils.grids import Grid
-from torchgamp._utils.numerics import row_mean, white_probes
+from torchgamp._utils.numerics import floored, mean_abs2, row_mean, sum_abs2, white_probes
 from torchgamp.layers.state import Problem
 from torchgamp.priors import Denoiser
 
@@ -48,7 +48,10 @@ def spreads_errors(problem: Problem) -> bool:
 @torch.no_grad()
 def smooths(denoiser: Denoiser, problem: Problem) -> bool:
     """Whether it takes neighbouring pixels to be alike, as `ImagePrior` does."""
-    grid, level = Grid(problem.shape), problem.signal_energy.amax(0, keepdim=True).sqrt()
+    # The level is that of one step of steepest descent, and so within any range that is clamped to.
+    grid, back = Grid(problem.shape), problem.operator.rmatvec(problem.y)
+    step = sum_abs2(back) / floored(sum_abs2(problem.operator.matvec(back)))
+    level = floored(step * mean_abs2(back).sqrt()).amax(0, keepdim=True)
     smooth = grid.flat(_smooth_probe(problem)[0].expand(-1, grid.channels, -1, -1), mix=False)
     patterns = torch.cat([smooth, white_probes(2, problem.operator.n, level)[1:]])
     patterns, sigma = patterns - row_mean(patterns), 0.1 * level

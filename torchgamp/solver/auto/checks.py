@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, halves, norm, tiny
+from torchgamp._utils.numerics import abs2, halves, norm, row_mean, tiny
 from torchgamp._utils.tensors import on_host
 from torchgamp.layers import State
 from torchgamp.operators import Operator
@@ -93,9 +93,12 @@ def doubts_about(outcome: Outcome, model: Model, A: MatrixFacts, chosen: np.ndar
 def could_be_luck(log_evidence: Tensor, model: Model) -> np.ndarray:
     """Whether a z that is unrelated to A explains y about as well."""
     problem, channel = model.problem, model.channel
-    params = channel.start(model.params.channel, problem.energy)
+    # The evidence says nothing of the empty rows of A, so neither may this.
+    measured = problem.operator.measured(problem.energy) if channel.additive else None
+    energy = problem.energy if measured is None else problem.energy / row_mean(1.0 * measured)
     o = problem.y.new_zeros(len(problem.y), problem.operator.m)
-    unrelated = channel.log_normaliser(problem.y, o, problem.energy, params).sum(-1, keepdim=True)
+    each = channel.log_normaliser(problem.y, o, energy, channel.start(model.params.channel, energy))
+    unrelated = (each if measured is None else each * measured).sum(-1, keepdim=True)
     return ~(on_host(log_evidence - unrelated) > LUCK)
 
 
