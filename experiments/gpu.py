@@ -61,7 +61,8 @@ def mri(seed: int, device: str, compile: bool) -> tuple:
 def main(seed: int = 2037, device: str = "cuda", compile: bool = False) -> None:
     warnings.simplefilter("ignore")
     header("Problem", "ms", "dB", "First call, s", "")
-    for problem in (large_batch, one_signal, mri):
+    # An iteration of `ImagePrior` takes minutes to compile.
+    for problem in (large_batch, one_signal) if compile else (large_batch, one_signal, mri):
         row(*problem(seed, device, compile))
 
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import importlib.util
 
 import pytest
 import torch
 from pytorch_lightning import Trainer
 
 import torchgamp as tg
+from experiments.optional import import_deepinv
 from tests.device_cases import CASES, csr, matrix
 from tests.helpers import problem
 from tests.second_device import SecondDevice
@@ -29,6 +31,20 @@ def gpu(default=False):
     if not HAS_CUDA:
         return SecondDevice(default=default)
     return torch.device("cuda") if default else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def never_waiting(pretend):
+    if pretend is not None:
+        pretend.waits.clear()
+        yield
+        assert not pretend.waits
+        return
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 @pytest.fixture
@@ -76,14 +92,13 @@ def test_an_iteration_never_waits_for_the_host(name):
     y, A, options = CASES[name]("cpu")
     real, _ = options.pop("real", False), options.pop("history", None)
     layer = make_layer(options.pop("algorithm", "auto"), **options)
-    with SecondDevice() as device:
+    with gpu() as device:
         y, A, _ = CASES[name]("cuda")
         posed = pose(layer.cuda() if layer.prior.local else layer, y, A, real)
         prepared = layer.prepare(posed.problem)
         state = layer(layer.start(prepared, posed.params), prepared)
-        device.waits.clear()
-        layer(state, prepared)
-    assert not device.waits
+        with never_waiting(device):
+            layer(state, prepared)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -93,8 +108,7 @@ def test_replaying_changes_no_result(name, monkeypatch):
     if not HAS_CUDA:
         monkeypatch.setattr(steps, "recorded", lambda work, device: work)
         monkeypatch.setattr(iterate, "can_replay", lambda *_: True)
-    monkeypatch.setattr(iterate, "compiled_step", lambda layer, *_: layer)
-    replayed = tg.solve(y, A, compile=True, **options)
+    replayed = tg.solve(y, A, **options)
     monkeypatch.setattr(iterate, "can_replay", lambda *_: False)
     wanted = tg.solve(y, A, **options) if HAS_CUDA else on_the_cpu(name)
     assert (replayed.iterations == wanted.iterations).all()
@@ -105,11 +119,10 @@ def test_replaying_changes_no_result(name, monkeypatch):
 def test_recordings_are_made_and_leave_nothing_behind(monkeypatch):
     made, record = [], steps.recorded
     monkeypatch.setattr(steps, "recorded", lambda *what: made.append(1) or record(*what))
-    monkeypatch.setattr(iterate, "compiled_step", lambda layer, *_: layer)
     reserved = []
     for seed in range(30):
         y, A, _, _ = problem(1 + seed % 7, seed=seed)
-        tg.solve(y.cuda(), A.cuda(), compile=True)
+        tg.solve(y.cuda(), A.cuda())
         reserved.append(torch.cuda.memory_reserved())
     assert len(made) >= 30
     assert reserved[-1] <= reserved[9] + 2**22
@@ -120,11 +133,21 @@ def test_recordings_are_made_and_leave_nothing_behind(monkeypatch):
 
 
 @needs_cuda
+def test_a_hook_sees_every_iteration():
+    (y, A, _, _), prior, calls = problem(), tg.BernoulliGauss(), []
+    prior.register_forward_hook(lambda *_: calls.append(1))
+    tg.solve(y.cuda(), A.cuda(), prior, algorithm="gamp", tol=0, max_iter=20)
+    assert len(calls) >= 20
+
+
+@needs_cuda
 @pytest.mark.usefixtures("tf32")
+@pytest.mark.parametrize("compile", [False, True])
 @pytest.mark.parametrize("algorithm", ["gamp", "vamp"])
-def test_compiled_solves_are_exact(algorithm):
-    y, A, x, _ = problem(64, 250, 500, snr_db=float("inf"))
-    result = tg.solve(y.cuda(), A.cuda(), algorithm=algorithm, compile=True)
+def test_batches_are_exact_under_tf32(algorithm, compile):
+    _, A, x, _ = problem(64, 250, 500)
+    y = (x.double() @ A.double().T).float()  # some CPUs have TF32 too
+    result = tg.solve(y.cuda(), A.cuda(), algorithm=algorithm, compile=compile)
     assert tg.nmse_db(result.x, x).median() < -100
 
 
@@ -200,8 +223,9 @@ def test_the_shipped_denoiser_follows_the_data():
         assert_like_the_cpu(tg.solve(y, A, tg.Denoiser.pretrained()), "shipped denoiser")
 
 
+@pytest.mark.skipif(importlib.util.find_spec("deepinv") is None, reason="needs deepinv")
 def test_deepinv_physics_without_buffers():
-    physics = pytest.importorskip("deepinv").physics
+    physics = import_deepinv().physics
     x = problem(1, 2, 64).x.view(1, 1, 8, 8)
     with gpu():
         gains = torch.linspace(1, 2, 8).cuda()

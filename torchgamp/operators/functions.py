@@ -115,13 +115,18 @@ class Physics(Functions):
     def __init__(self, physics: Any, shape: Shape, like: Tensor | None = None) -> None:
         # Physics with a real buffer takes real signals, whatever complex ones it also has.
         buffers = [t for t in physics.buffers() if t.is_floating_point() or t.is_complex()]
-        default = torch.zeros(()) if like is None else like.new_zeros(())
-        like = min(buffers, key=Tensor.is_complex, default=default)
+        default = next(iter(buffers), torch.zeros(())) if like is None else like
+        like = min((t for t in buffers if t.ndim), key=Tensor.is_complex, default=default)
         example = physics.A(like.new_zeros(1, *([shape] if isinstance(shape, int) else shape)))
         super().__init__(
             physics.A, physics.A_adjoint, shape, example.shape[1:], is_complex=example.is_complex()
         )
         self.physics = physics
+
+    def anchor(self) -> Tensor | None:
+        """Every physics has scalar buffers, which may stay on the CPU wherever it works."""
+        tensors = [t for t in (*self.parameters(), *self.buffers()) if t.ndim]
+        return next((t for t in tensors if t.is_floating_point() or t.is_complex()), None)
 
 
 class _NumPyProduct(torch.autograd.Function):

@@ -35,10 +35,10 @@ def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
     if torch.compiler.is_compiling():
         if torch.compiler.is_exporting():
             return _by_matmul(vectors, matrix, transposed)
-        # A compiler would choose its own kernel and precision. For a small product, that costs
-        # less than calling ours.
+        # A compiler would choose its own kernel and precision. For a small product on a CPU, that
+        # costs less than calling ours.
         large = vectors.numel() * matrix.numel() // vectors.shape[-1] >= _WORTH_A_CALL
-        if is_lowered(matrix.is_cuda) or (matrix.is_cpu and matrix.ndim == 2 and large):
+        if matrix.is_cuda or is_lowered(False) or (matrix.is_cpu and matrix.ndim == 2 and large):
             return torch.ops.torchgamp.product(vectors.resolve_conj(), matrix, transposed)
     return _by_best_kernel(vectors, matrix, transposed)
 

@@ -88,7 +88,7 @@ def _run_together(
             observe(running, steps.state)
             if iteration == 1:
                 tracked = any(t.requires_grad for t in leaves(steps.state))
-                replays = limits.compile and not (tracked or limits.history)
+                replays = not (tracked or limits.history)
                 if not (tracked or limits.compile):
                     modes.enter_context(torch.inference_mode())  # which is faster
             if iteration < min(stopping.next_check, limits.max_iter):

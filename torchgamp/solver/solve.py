@@ -59,8 +59,7 @@ def solve(
         start: a warm start, either an earlier `Result` or an estimate of x.
         history: keep every iterate in `Result.history`.
         progress: show a progress bar; a number delays it by that many seconds.
-        compile: fuse the layer with `torch.compile`, which takes seconds on the first calls, and
-            on a GPU replay it as a CUDA graph.
+        compile: fuse the layer with `torch.compile`, which takes seconds on the first calls.
     """
     _check_limits(max_iter, tol)
     automatic, limits = algorithm == "auto", Limits(max_iter, tol, compile, history)

@@ -64,6 +64,7 @@ def can_replay(layer: Layer, state: State, problem: Problem) -> bool:
         layer.is_recordable(problem)
         and all(type(part).__module__.startswith("torchgamp.") for part in parts)
         and not any(getattr(part, "calls_user_code", False) for part in parts)
+        and not any(part._forward_hooks or part._forward_pre_hooks for part in parts)
         and all(buffer.is_cuda for buffer in problem.operator.buffers())
         and threading.current_thread() is threading.main_thread()  # recordings must not overlap
     )
