@@ -252,3 +252,11 @@ def test_an_operator_takes_an_array_of_bytes(name):
     A, matrix = OPERATORS[name]()
     x = RNG.integers(256, size=A.in_shape, dtype=np.uint8)
     assert tg.nmse_db(A(x).flatten(), matrix @ x.ravel()) < -100
+
+
+@pytest.mark.parametrize("shape", [(7, 13), (2, 40, 33), (100,)])
+def test_a_wavelet_is_the_same_by_matrix_and_by_filters(shape, monkeypatch):
+    W, x = ops.Wavelet(shape, "sym4", 2), torch.randn(3, *shape, dtype=torch.complex128)
+    by_matrix = W(x), W.adjoint(x)
+    monkeypatch.setattr("torchgamp.operators.wavelet._BY_MATRIX", 0)
+    torch.testing.assert_close((W(x), W.adjoint(x)), by_matrix)

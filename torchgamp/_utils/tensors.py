@@ -115,7 +115,7 @@ def constant(make: Callable[..., Tensor], like: Tensor, *arguments: Any) -> Tens
     return _cached(make, *arguments) if can_inspect(like) else make(*arguments)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=64)
 def _cached(make: Callable[..., Tensor], *arguments: Any) -> Tensor:
     with torch.inference_mode(False):  # or it could not be used in training later
         return make(*arguments)

@@ -1,16 +1,15 @@
 """Orthogonal wavelets."""
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 from torch import Tensor
 
 from torchgamp._utils.grids import pixel_axes
-from torchgamp._utils.tensors import constant
+from torchgamp._utils.tensors import can_inspect, constant
 from torchgamp.operators.base import Shape
 from torchgamp.operators.products import multiply
 from torchgamp.operators.transforms import Unitary
+
+_BY_MATRIX = 512  # samples along an axis, up to which one dense product is faster than filtering
 
 
 class Wavelet(Unitary):
@@ -41,10 +40,10 @@ class Wavelet(Unitary):
         self.taps = tuple(zip(wavelet.rec_lo, wavelet.rec_hi, strict=True))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._by_level(_split, x, range(self.levels))
+        return self._by_level(x, range(self.levels), inverse=False)
 
     def adjoint(self, y: Tensor) -> Tensor:
-        return self._by_level(_merge, y, range(self.levels - 1, -1, -1))
+        return self._by_level(y, range(self.levels - 1, -1, -1), inverse=True)
 
     def bands(self) -> Tensor:
         """A label for each coefficient's sub-band, as `Groups` takes them."""
@@ -60,10 +59,12 @@ class Wavelet(Unitary):
     def _corner(self, level: int) -> tuple:
         return (..., *[slice(size >> level) for size in self.shape[-self.ndim :]])
 
-    def _by_level(
-        self, step: Callable[[Tensor, Tensor], Tensor], x: Tensor, levels: range
-    ) -> Tensor:
-        along_axis = partial(step, constant(_taps, x, self.taps))
+    def _by_level(self, x: Tensor, levels: range, inverse: bool) -> Tensor:
+        def along_axis(rows: Tensor) -> Tensor:
+            if (size := rows.shape[-1]) <= _BY_MATRIX and can_inspect(rows):  # or it is not kept
+                return multiply(rows, constant(_level, rows, self.taps, size), adjoint=not inverse)
+            return (_merge if inverse else _split)(constant(_taps, rows, self.taps), rows)
+
         x = x.clone()
         for level in levels:
             corner = self._corner(level)
@@ -73,6 +74,11 @@ class Wavelet(Unitary):
 
 def _taps(taps: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.tensor(taps, dtype=dtype, device=device)
+
+
+def _level(taps: tuple, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """What `_split` makes of each unit vector, (size, size)."""
+    return _split(_taps(taps, dtype, device), torch.eye(size, dtype=dtype, device=device))
 
 
 def _split(taps: Tensor, x: Tensor) -> Tensor:
