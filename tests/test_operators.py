@@ -255,8 +255,9 @@ def test_an_operator_takes_an_array_of_bytes(name):
 
 
 @pytest.mark.parametrize("shape", [(7, 13), (2, 40, 33), (100,)])
-def test_a_wavelet_is_the_same_by_matrix_and_by_filters(shape, monkeypatch):
-    W, x = ops.Wavelet(shape, "sym4", 2), torch.randn(3, *shape, dtype=torch.complex128)
+@pytest.mark.parametrize("make", [ops.DCT, lambda shape: ops.Wavelet(shape, "sym4", 2)])
+def test_a_transform_is_the_same_by_matrix_and_by_its_fast_algorithm(make, shape, monkeypatch):
+    W, x = make(shape), torch.randn(3, *shape, dtype=torch.complex128)
     by_matrix = W(x), W.adjoint(x)
-    monkeypatch.setattr("torchgamp.operators.wavelet._BY_MATRIX", 0)
+    monkeypatch.setattr("torchgamp.operators.transforms.AxisTransform._by_matrix", lambda *_: False)
     torch.testing.assert_close((W(x), W.adjoint(x)), by_matrix)

@@ -3,15 +3,48 @@
 import math
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchgamp._utils.random import drawn
-from torchgamp._utils.tensors import constant, on_each_part
+from torchgamp._utils.tensors import can_inspect, constant, on_each_part
 from torchgamp.operators.base import Operator, Shape
 from torchgamp.operators.masks import Signs, Subsample
+from torchgamp.operators.products import multiply
+
+
+class AxisTransform(NamedTuple):
+    """A real orthonormal map of the last dimension, by a fast algorithm or as a matrix.
+
+    On a short axis, one dense product is up to three times as fast as the algorithm's many steps.
+    """
+
+    fast: Callable[..., Tensor]  # of the `arguments` and x
+    fast_inverse: Callable[..., Tensor]
+    short: int  # samples, up to which the matrix wins
+    arguments: tuple = ()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self._by_matrix(x):
+            return self.fast(*self.arguments, x)
+        return multiply(x, constant(_of_unit_vectors, x, self, x.shape[-1]), adjoint=True)
+
+    def inverse(self, y: Tensor) -> Tensor:
+        if not self._by_matrix(y):
+            return self.fast_inverse(*self.arguments, y)
+        return multiply(y, constant(_of_unit_vectors, y, self, y.shape[-1]))
+
+    def _by_matrix(self, x: Tensor) -> bool:
+        return can_inspect(x) and x.shape[-1] <= self.short  # a traced call could not keep it
+
+
+def _of_unit_vectors(
+    transform: AxisTransform, size: int, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    units = torch.eye(size, dtype=torch.float64, device="cpu")
+    return transform.fast(*transform.arguments, units).to(device, dtype)
 
 
 class Unitary(Operator):
@@ -49,10 +82,10 @@ class DCT(Unitary):
     """The DCT-II over all of `shape`. `DCT(shape).H` turns coefficients into a signal."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.along_each_axis(_dct, x)
+        return self.along_each_axis(_COSINES.forward, x)
 
     def adjoint(self, y: Tensor) -> Tensor:
-        return self.along_each_axis(_inverse_dct, y)
+        return self.along_each_axis(_COSINES.inverse, y)
 
 
 def subsampled_dct(shape: Shape, keep: Any, signs: bool = False, seed: int = 0) -> Operator:
@@ -102,3 +135,6 @@ def _inverse_dct(y: Tensor) -> Tensor:
 def _twiddles(n: int, power: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     k = torch.arange(n // 2 + 1, dtype=dtype, device=device)
     return torch.polar(((1 + k.sign()) / n) ** (power / 2), k * (-power * math.pi / (2 * n)))
+
+
+_COSINES = AxisTransform(_dct, _inverse_dct, short=256)

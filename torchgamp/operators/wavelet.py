@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from torchgamp._utils.grids import pixel_axes
-from torchgamp._utils.tensors import can_inspect, constant
+from torchgamp._utils.tensors import constant
 from torchgamp.operators.base import Shape
 from torchgamp.operators.products import multiply
-from torchgamp.operators.transforms import Unitary
+from torchgamp.operators.transforms import AxisTransform, Unitary
 
-_BY_MATRIX = 512  # samples along an axis, up to which one dense product is faster than filtering
+_SHORT = 512  # samples along an axis, up to which a dense product is faster than filtering
 
 
 class Wavelet(Unitary):
@@ -60,11 +60,8 @@ class Wavelet(Unitary):
         return (..., *[slice(size >> level) for size in self.shape[-self.ndim :]])
 
     def _by_level(self, x: Tensor, levels: range, inverse: bool) -> Tensor:
-        def along_axis(rows: Tensor) -> Tensor:
-            if (size := rows.shape[-1]) <= _BY_MATRIX and can_inspect(rows):  # or it is not kept
-                return multiply(rows, constant(_level, rows, self.taps, size), adjoint=not inverse)
-            return (_merge if inverse else _split)(constant(_taps, rows, self.taps), rows)
-
+        one_level = AxisTransform(_split, _merge, _SHORT, (self.taps,))
+        along_axis = one_level.inverse if inverse else one_level.forward
         x = x.clone()
         for level in levels:
             corner = self._corner(level)
@@ -76,25 +73,20 @@ def _taps(taps: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.tensor(taps, dtype=dtype, device=device)
 
 
-def _level(taps: tuple, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """What `_split` makes of each unit vector, (size, size)."""
-    return _split(_taps(taps, dtype, device), torch.eye(size, dtype=dtype, device=device))
-
-
-def _split(taps: Tensor, x: Tensor) -> Tensor:
+def _split(taps: tuple, x: Tensor) -> Tensor:
     """One level along the last dimension: [approximation, detail, odd sample]."""
     even, length = x.shape[-1] // 2 * 2, len(taps)
     around = (torch.arange(even + length - 2, device=x.device) - (length // 2 - 1)) % even
-    bands = _filtered(x, around, taps)
+    bands = _filtered(x, around, constant(_taps, x, taps))
     return torch.cat([bands[..., 0], bands[..., 1], x[..., even:]], -1)
 
 
-def _merge(taps: Tensor, y: Tensor) -> Tensor:
+def _merge(taps: tuple, y: Tensor) -> Tensor:
     """The adjoint, and so the inverse, of `_split`."""
     half, reach = y.shape[-1] // 2, len(taps) // 2
     around = (torch.arange(half + reach - 1, device=y.device) - (reach - 1)) % half
     woven = torch.stack([around, around + half], -1).flatten()
-    phases = taps.unflatten(0, (reach, 2)).flip(0).mT.flatten(0, 1)
+    phases = constant(_taps, y, taps).unflatten(0, (reach, 2)).flip(0).mT.flatten(0, 1)
     x = _filtered(y, woven, phases).flatten(-2)
     return torch.cat([x.roll(1 - reach, -1), y[..., 2 * half :]], -1)
 
