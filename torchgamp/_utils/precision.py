@@ -1,11 +1,13 @@
 """Keeping products in full precision: bfloat16 limits the NMSE to −51 dB, and TF32 to −70."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
@@ -24,14 +26,19 @@ def without_tf32(like: Tensor) -> AbstractContextManager[Any]:
     return _suspended(_backend(like.is_cuda)) if is_lowered(like.is_cuda) else nullcontext()
 
 
+def constant_when_compiled(function: F) -> F:
+    """What `torch.compiler.assume_constant_result` does, without its second of imports.
+
+    Were torch to ignore the mark, compiled code would only be split there.
+    """
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@constant_when_compiled
 def is_lowered(on_cuda: bool) -> bool:
     """Whether `without_tf32` has anything to do."""
     return _backend(on_cuda).fp32_precision in ("tf32", "bf16")
-
-
-# What `torch.compiler.assume_constant_result` does, without its second of imports. Were
-# torch to ignore the mark, compiled code would only be split here.
-is_lowered._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _backend(on_cuda: bool) -> Any:

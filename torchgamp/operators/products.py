@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgamp._utils.precision import is_lowered, without_tf32
+from torchgamp._utils.precision import constant_when_compiled, is_lowered, without_tf32
 from torchgamp._utils.tensors import can_inspect, on_each_part
 
 # oneDNN uses AVX-512 on processors where MKL declines to, and is a tenth slower without it.
@@ -33,14 +33,20 @@ def multiply(vectors: Tensor, matrix: Tensor, adjoint: bool = False) -> Tensor:
 
 def _product(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
     if torch.compiler.is_compiling():
-        if torch.compiler.is_exporting():
+        if _is_exporting():
             return _by_matmul(vectors, matrix, transposed)
-        # A compiler would choose its own kernel and precision. For a small product on a CPU, that
-        # costs less than calling ours.
+        # A compiler would choose its own kernel and precision. For a small product, that costs
+        # less than calling ours.
         large = vectors.numel() * matrix.numel() // vectors.shape[-1] >= _WORTH_A_CALL
-        if matrix.is_cuda or is_lowered(False) or (matrix.is_cpu and matrix.ndim == 2 and large):
+        if is_lowered(matrix.is_cuda) or (matrix.is_cpu and matrix.ndim == 2 and large):
             return torch.ops.torchgamp.product(vectors.resolve_conj(), matrix, transposed)
     return _by_best_kernel(vectors, matrix, transposed)
+
+
+@constant_when_compiled
+def _is_exporting() -> bool:
+    """Were torch 2.11 to trace this call, it would answer yes under `torch.compile` too."""
+    return torch.compiler.is_exporting()
 
 
 def _by_best_kernel(vectors: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
