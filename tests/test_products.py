@@ -71,13 +71,16 @@ def test_a_batch_in_parts_equals_the_whole(monkeypatch):
     torch.testing.assert_close(parts.log_evidence, whole.log_evidence, atol=0.01, rtol=0)
 
 
-def test_a_compiler_is_not_left_to_lower_the_precision(monkeypatch):
+def test_a_compiler_is_not_left_to_lower_the_precision():
     A, targets = tg.operators.Dense(torch.randn(20, 30)), []
 
     def backend(graph, _):
         targets.extend(node.target for node in graph.graph.nodes)
         return graph
 
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
-    torch.compile(lambda x: A.matvec(x), backend=backend)(torch.randn(4, 30))
+    torch.set_float32_matmul_precision("medium")
+    try:
+        torch.compile(lambda x: A.matvec(x), backend=backend)(torch.randn(4, 30))
+    finally:
+        torch.set_float32_matmul_precision("highest")
     assert torch.ops.torchgamp.product in targets
