@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pywt.data
 import torch
 
 import torchgamp as tg
@@ -26,3 +27,9 @@ def values(part, dtype=torch.float64):
     """The fixed parameters of a prior or channel, in the form that a layer passes them."""
     like = torch.ones((), dtype=dtype)
     return {s.role.name: match_precision(s(), like).reshape(1, -1) for s in part.slots()}
+
+
+def picture(seed=0, height=66, width=66):
+    """Part of a photograph that took no part in training."""
+    whole = torch.from_numpy(pywt.data.ascent() / 255).float().view(256, 2, 256, 2).mean((1, 3))
+    return whole[35 * seed :, 30 * seed :][:height, :width].contiguous()

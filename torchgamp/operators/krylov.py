@@ -39,6 +39,12 @@ def gram_quadrature(operator: Operator, measured: Tensor, steps: int) -> tuple[T
     return nodes.clamp(min=0).to(measured), count * vectors[:, 0].square().to(measured)
 
 
+def back_projection(operator: Operator, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Aᴴy, and the gain (batch, 1) of AᴴA along it. Their ratio is a step of steepest descent."""
+    back = operator.rmatvec(y)
+    return back, sum_abs2(operator.matvec(back)) / floored(sum_abs2(back))
+
+
 def solve_gram(
     operator: Operator, b: Tensor, gain: Tensor, shift: Tensor, steps: int, tick: Tick | None = None
 ) -> Tensor:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchgamp._utils.numerics import abs2, floored, halves, mean_abs2, row_mean, sum_abs2
+from torchgamp._utils.numerics import abs2, floored, halves, mean_abs2, row_mean
 from torchgamp.layers.base import Layer
 from torchgamp.layers.irls.regression import Regression, missed
 from torchgamp.layers.irls.setting import Setting
 from torchgamp.layers.state import Guess, Problem, State
 from torchgamp.operators import Operator
+from torchgamp.operators.krylov import back_projection
 from torchgamp.priors import ImagePrior
 
 STEPS = 4  # of conjugate gradients; more would be spent on variances that are about to change
@@ -103,8 +104,7 @@ class IRLSLayer(Layer):
     def _smooth_start(self, problem: Problem) -> tuple[Tensor, ...]:
         """Under one variance for all differences: the mean, two parts of its error, the noise."""
         operator, setting, grid = problem.operator, problem.prepared, problem.prepared.grid
-        back = operator.rmatvec(setting.y)
-        gain = sum_abs2(operator.matvec(back)) / floored(sum_abs2(back))
+        back, gain = back_projection(operator, setting.y)
         gain = gain.maximum(problem.squared_norm / operator.n)
         guess = setting.in_view(grid.planes(back / gain))
         precision, variance = self.prior.stationary(guess, setting.least)

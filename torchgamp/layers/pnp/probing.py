@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from torchgamp._utils.grids import Grid
-from torchgamp._utils.numerics import floored, mean_abs2, row_mean, sum_abs2, white_probes
+from torchgamp._utils.numerics import floored, mean_abs2, row_mean, white_probes
 from torchgamp.layers.state import Problem
+from torchgamp.operators.krylov import back_projection
 from torchgamp.priors import Denoiser
 
 # The share of a smooth error that one step may leave smooth, beyond chance. The denoiser passes
@@ -49,9 +50,8 @@ def spreads_errors(problem: Problem) -> bool:
 def smooths(denoiser: Denoiser, problem: Problem) -> bool:
     """Whether it takes neighbouring pixels to be alike, as `ImagePrior` does."""
     # The level is that of one step of steepest descent, and so within any range that is clamped to.
-    grid, back = Grid(problem.shape), problem.operator.rmatvec(problem.y)
-    step = sum_abs2(back) / floored(sum_abs2(problem.operator.matvec(back)))
-    level = floored(step * mean_abs2(back).sqrt()).amax(0, keepdim=True)
+    grid, (back, gain) = Grid(problem.shape), back_projection(problem.operator, problem.y)
+    level = floored(mean_abs2(back).sqrt() / floored(gain)).amax(0, keepdim=True)
     smooth = grid.flat(_smooth_probe(problem)[0].expand(-1, grid.channels, -1, -1), mix=False)
     patterns = torch.cat([smooth, white_probes(2, problem.operator.n, level)[1:]])
     patterns, sigma = patterns - row_mean(patterns), 0.1 * level
